@@ -1,0 +1,97 @@
+"""The range of a parameter, and the map that lets an optimiser move freely inside it."""
+
+import math
+import operator
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import jax.numpy as jnp
+from jax import Array, lax
+
+EPSILON = 2.0**-52
+
+
+@dataclass(frozen=True)
+class Constraint:
+    """A parameter's shape, and the open interval that holds each of its elements."""
+
+    low: float
+    high: float
+    shape: tuple[int, ...] = ()
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+
+def interval(low: float, high: float, shape: int | Sequence[int] = ()) -> Constraint:
+    """A parameter between `low` and `high`. Either may be infinite."""
+    if not low < high:
+        raise ValueError(f"An interval needs low < high, not ({low}, {high}).")
+    axes = tuple(map(operator.index, shape if isinstance(shape, Sequence) else [shape]))
+    if any(axis < 1 for axis in axes):
+        raise ValueError(f"A parameter's shape needs positive lengths, not {axes}.")
+    return Constraint(float(low), float(high), axes)
+
+
+def real(shape: int | Sequence[int] = ()) -> Constraint:
+    """A parameter that takes any real value."""
+    return interval(-math.inf, math.inf, shape)
+
+
+def positive(shape: int | Sequence[int] = ()) -> Constraint:
+    """A parameter above zero."""
+    return interval(0, math.inf, shape)
+
+
+def spacing(theta: Array) -> Array:
+    """The least change in `theta` that float64 is sure to register."""
+    return EPSILON * jnp.abs(theta) + 1e-150
+
+
+class Limits(NamedTuple):
+    """Elementwise limits on parameters `theta`, with their unconstrained coordinates `z`.
+
+    `z` is the logit between two limits, the log distance from one, and `theta` itself with none.
+    Only changes in `z` are ever formed, so no digits are lost to a distant limit or origin.
+    """
+
+    low: Array
+    high: Array
+
+    @property
+    def bounded(self) -> Array:
+        return jnp.isfinite(self.low) | jnp.isfinite(self.high)
+
+    def gaps(self, theta: Array) -> tuple[Array, Array]:
+        """The room below and above. Never zero, so that a point on a limit has derivatives."""
+        least = spacing(theta)
+        return jnp.maximum(theta - self.low, least), jnp.maximum(self.high - theta, least)
+
+    def slope(self, theta: Array) -> Array:
+        """d theta / d z."""
+        below, above = self.gaps(theta)
+        return jnp.where(self.bounded, 1 / (1 / below + 1 / above), 1.0)
+
+    def move(self, theta: Array, change: Array) -> Array:
+        """The parameters that lie `change` away from `theta` in `z`."""
+        slope = self.slope(theta)
+        growth = jnp.expm1(jnp.where(self.bounded, change, 0.0))
+        shift = slope * growth / (1 + growth * (slope / self.gaps(theta)[1]))
+        moved = theta + jnp.where(self.bounded, shift, change)
+        # Rounding must not carry a point past its limit, nor the clip take away its gradient.
+        return moved + lax.stop_gradient(self.clip(moved) - moved)
+
+    def clip(self, theta: Array) -> Array:
+        return jnp.clip(theta, self.low, self.high)
+
+    def side(self, theta: Array) -> Array:
+        """-1 on the lower limit, 1 on the upper, 0 between them."""
+        return jnp.where(theta <= self.low, -1, jnp.where(theta >= self.high, 1, 0))
+
+    def inward(self, theta: Array, length: Array) -> Array:
+        """`theta` moved by `length` towards the side with more room, and at most half way."""
+        below, above = self.gaps(theta)
+        length = jnp.minimum(length, jnp.maximum(below, above) / 2)
+        return theta + jnp.where(above >= below, length, -length)

@@ -1,0 +1,25 @@
+"""What the engine is given."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+from jax import Array
+
+from jaxmle.constraints import Limits
+
+
+class Problem(NamedTuple):
+    """One dataset's likelihood, as a function of a flat vector `theta` of natural parameters."""
+
+    loss: Callable[[Array], Array]
+    """Minus the mean log likelihood."""
+    start: Array
+    limits: Limits
+    unit: Callable[[Array], Array]
+    """The size of a large move in each parameter, at `theta`."""
+    size: Array
+    """The number of observations, which sets the size of a standard error."""
+    regular: bool
+    """Known to be identified, with no way to climb for ever in an unbounded parameter."""
+    smoothed: Callable[[Array, Array], Array] | None = None
+    """For a loss with kinks: the loss at `theta`, with each kink rounded over a relative width."""

@@ -1,0 +1,136 @@
+"""A request to fit, split into what is compiled in and what is passed as arrays."""
+
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+from jax import Array
+
+from jaxmle.constraints import Constraint
+from jaxmle.data.rules import Rule, finite_values
+from jaxmle.data.sample import Sample
+from jaxmle.families.family import Family
+from jaxmle.model import Model
+
+# Squares and second derivatives of larger or smaller data would leave the range of float64.
+LARGEST, SMALLEST = 1e100, 1e-100
+
+
+class Plan(NamedTuple):
+    """What is compiled in."""
+
+    model: Family | Model
+    optimizer: optax.GradientTransformation | None
+    """None takes the family's closed form."""
+    drop_missing: bool
+    path_length: int
+
+
+class Task(NamedTuple):
+    """One dataset's arrays. In a batch, each has a leading axis but `tol` and `max_steps`."""
+
+    sample: Sample
+    fixed: dict[str, Any]
+    """Fixed values that all rows share."""
+    init: dict[str, Any]
+    bounds: dict[str, tuple[Any, Any]]
+    tol: Any
+    max_steps: Any
+
+    @property
+    def known(self) -> dict[str, Any]:
+        return self.fixed | self.sample.per_row
+
+    def map_datasets(self, function: Callable[..., Any], *others: "Task") -> "Task":
+        """`jax.tree.map` over the arrays that differ between datasets: all but the last two."""
+        mapped = jax.tree.map(function, *(task[:-2] for task in (self, *others)))
+        return Task._make([*mapped, self.tol, self.max_steps])
+
+
+class Layout(NamedTuple):
+    """The order of the free parameters in the flat vector `theta`."""
+
+    free: dict[str, Constraint]
+
+    @staticmethod
+    def of(model: Family | Model, fixed: Any) -> "Layout":
+        return Layout({name: model.params[name] for name in model.params if name not in fixed})
+
+    @property
+    def size(self) -> int:
+        return sum(constraint.size for constraint in self.free.values())
+
+    def flatten(self, values: Mapping[str, Any]) -> Array:
+        parts = [jnp.broadcast_to(values[name], c.shape).ravel() for name, c in self.free.items()]
+        return jnp.concatenate([jnp.zeros(0), *parts])
+
+    def unflatten(self, theta: Any) -> dict[str, Any]:
+        """Split the last axis of a NumPy or JAX array."""
+        values, start = {}, 0
+        for name, constraint in self.free.items():
+            part = theta[..., start : start + constraint.size]
+            values[name] = part.reshape(theta.shape[:-1] + constraint.shape)[()]
+            start += constraint.size
+        return values
+
+    def labels(self) -> list[str]:
+        """A name for each element of `theta`."""
+        return [
+            name + (f"[{', '.join(map(str, index))}]" if index else "")
+            for name, constraint in self.free.items()
+            for index in np.ndindex(constraint.shape)
+        ]
+
+
+def data_rules(model: Family | Model, task: Task) -> Iterator[Rule]:
+    """What the rows must satisfy."""
+    sample = task.sample
+    for what, values in sample.named().items():
+        yield from finite_values(values, what)
+    if sample.weights is not None:
+        yield Rule(sample.weights < 0, "negative", "Weights are frequencies.", "weights")
+    for name, values in sample.per_row.items():
+        if name in model.params:
+            low, high = model.params[name].low, model.params[name].high
+            advice = f"{name} must lie in ({low:g}, {high:g})."
+            yield Rule((values <= low) | (values >= high), "impossible", advice, name)
+    if isinstance(model, Family):
+        yield from _family_rules(model, task)
+
+
+def _family_rules(family: Family, task: Task) -> Iterator[Rule]:
+    x, known = task.sample.data, task.known
+    for name in family.given:
+        yield from finite_values(known[name], name)
+    yield from family.rules(x, known)
+    for name, (low, high) in family.edges(x).items():
+        asked = {"fixed value": known.get(name), "starting value": task.init.get(name)}
+        ranges = {source: (value, value) for source, value in asked.items() if value is not None}
+        ranges |= {"bounds": task.bounds[name]} if name in task.bounds else {}
+        for source, (least, most) in ranges.items():
+            advice = f"The {source} of {name} would put it outside the support."
+            yield Rule((least > high) | (most < low), "impossible", advice)
+    advice = f"The largest magnitude must lie between {SMALLEST:g} and {LARGEST:g}: change units."
+    yield Rule(abs(x) > LARGEST, "huge", advice)
+    yield Rule((x != 0) & (x.max() < SMALLEST) & (x.min() > -SMALLEST), "tiny", advice)
+
+
+def option_rules(model: Family | Model, task: Task) -> Iterator[tuple[Any, str]]:
+    """Flags for impossible options, each with what it should have been."""
+    for name, constraint in model.params.items():
+        low, high = constraint.low, constraint.high
+        allowed = f"({low:g}, {high:g})"
+        for option, values in [("fixed", task.fixed), ("init", task.init)]:
+            if name in values:
+                inside = (low < values[name]) & (values[name] < high)
+                yield ~inside, f"{option}[{name!r}] must lie strictly inside {allowed}."
+        if name in task.bounds:
+            least, most = task.bounds[name]
+            narrower = (low <= least) & (least < most) & (most <= high)
+            yield ~narrower, f"bounds[{name!r}] must be (low, high), with low < high, in {allowed}."
+            if name in task.init:
+                outside = (task.init[name] < least) | (task.init[name] > most)
+                yield outside, f"init[{name!r}] must lie within its bounds."

@@ -1,0 +1,153 @@
+"""Whether a point is the maximum, and if not, why not."""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from jaxmle.constraints import spacing
+from jaxmle.engine.chart import View
+from jaxmle.engine.linalg import largest, over_rows, product, some, total
+from jaxmle.engine.problem import Problem
+from jaxmle.status import Status
+
+DEFAULT_TOL = 1e-7
+
+
+class Verdict(NamedTuple):
+    status: Array
+    theta: Array
+    """The point, with each parameter that ran to a limit set on it."""
+    heading: Array
+    """-1 or 1 for each parameter that the status is about, by the way it runs; otherwise 0."""
+
+
+def has_arrived(problem: Problem, view: View, tol: Array) -> Array:
+    """Is there nothing left to gain within `tol` standard errors?"""
+    if problem.smoothed is not None:
+        return _is_bracketed(problem, view.theta, tol)
+    # A loose tolerance cannot tell a maximum at a limit from one near it.
+    tol = jnp.where(some(_towards_limit(problem, view) != 0), jnp.minimum(tol, DEFAULT_TOL), tol)
+    convex = ~some(view.curvature < 0)
+    return view.finite & view.sharp & convex & (view.distance(problem.size) <= tol)
+
+
+def judge(problem: Problem, view: View, arrived: Array, tol: Array) -> Verdict:
+    """The verdict on the point where the loop ended. Later findings overrule earlier ones."""
+    limits, theta = problem.limits, view.theta
+    if problem.smoothed is None:
+        to_limit = _towards_limit(problem, view)
+    else:
+        margin = _margin(problem, theta, tol)
+        to_limit = jnp.sign(limits.side(theta - margin) + limits.side(theta + margin))
+    at_limit = jnp.where(to_limit < 0, limits.low, jnp.where(to_limit > 0, limits.high, theta))
+
+    findings = [(Status.BOUNDARY, arrived * to_limit)]
+    if problem.smoothed is None:
+        flat = view.flat & (to_limit == 0)
+        findings.append((Status.NOT_IDENTIFIED, arrived * _involved(view, flat * 1)))
+        if not problem.regular:
+            findings += [(kind, arrived * found) for kind, found in _probe(problem, view, to_limit)]
+        findings.append((Status.NO_MAXIMUM, _collapsed(problem, view, arrived)))
+    # A family starts on a limit only when the data put the answer there.
+    degenerate = ~jnp.isfinite(view.loss) * limits.side(problem.start)
+    findings.append((Status.NO_MAXIMUM, degenerate))
+
+    status = jnp.where(arrived, Status.CONVERGED, Status.NOT_CONVERGED)
+    heading = jnp.zeros(len(theta), int)
+    for kind, found in findings:
+        status = jnp.where(some(found != 0), kind, status)
+        heading = jnp.where(some(found != 0), found, heading)
+    theta = jnp.where(status == Status.BOUNDARY, at_limit, theta)
+    return Verdict(status, jnp.where(some(degenerate != 0), problem.start, theta), heading)
+
+
+def covariance(problem: Problem, view: View) -> Array:
+    """The inverse Hessian of the loss, in the natural parameters."""
+    root = problem.limits.slope(view.theta)[:, None] * view.basis / jnp.sqrt(view.curvature)
+    return product(root, root.T)
+
+
+def _towards_limit(problem: Problem, view: View) -> Array:
+    """Which limit each parameter is on, or running to.
+
+    Newton's step shrinks to nothing at an interior maximum. On the way to a limit it stays a
+    steady fraction of an e-fold, however little is left to gain.
+    """
+    running = problem.limits.bounded & (jnp.abs(view.step) > 0.1)
+    side = problem.limits.side(view.theta)
+    return jnp.where(side != 0, side, running * jnp.sign(view.step).astype(int))
+
+
+def _margin(problem: Problem, theta: Array, tol: Array) -> Array:
+    """`tol` standard errors, for a loss whose Hessian cannot give them."""
+    return jnp.maximum(tol * problem.unit(theta) / jnp.sqrt(problem.size), 4 * spacing(theta))
+
+
+def _is_bracketed(problem: Problem, theta: Array, tol: Array) -> Array:
+    """At a kink the slope never vanishes: it must point back from `tol` away, on every side."""
+
+    def falls_away(move: Array) -> Array:
+        slope = total(jax.grad(problem.loss)(theta + move) * jnp.sign(move) * problem.unit(theta))
+        outside = some((move != 0) & (problem.limits.side(theta + move) != 0))
+        return ~(outside | (slope > -1e-13))  # a level stretch, to within rounding, is a maximum
+
+    moves = jnp.diag(_margin(problem, theta, tol))
+    falls = some(over_rows(falls_away, jnp.concatenate([moves, -moves])))
+    return ~falls & jnp.isfinite(problem.loss(theta))
+
+
+def _probe(problem: Problem, view: View, to_limit: Array) -> list[tuple[Status, Array]]:
+    """Check that the loss is the bowl that its Hessian claims, a little way along each axis.
+
+    The gradient also vanishes along a ridge, and on a slope that levels off for ever. A ridge
+    departs from the bowl alike on both sides; such a slope is level on one and steep on the other.
+    """
+
+    def loss(change: Array) -> Array:
+        return problem.loss(problem.limits.move(view.theta, change))
+
+    errors = jnp.maximum(0.01, 5 * view.distance(problem.size))
+    length = errors / jnp.sqrt(problem.size * jnp.abs(view.curvature))
+    e_folds = largest(jnp.abs(view.basis) * problem.limits.bounded[:, None])
+    length = jnp.maximum(jnp.minimum(length, 0.1 / e_folds), 8 * view.resolution)
+    moves = (view.basis * length).T
+    slopes = jax.vmap(lambda move: jax.grad(loss)(move) @ move)(jnp.concatenate([moves, -moves]))
+    at_centre = jnp.array([[1.0], [-1.0]]) * view.raw_slope * length
+    bend = (slopes.reshape(2, -1) - at_centre) / (view.curvature * length * length)
+    level, bowl = bend < 0.25, (bend >= 0.25) & (bend <= 4)
+    odd = ~(bowl[0] & bowl[1]) & (to_limit == 0) & ~view.flat
+    runs = odd * (level[0] * 1 - level[1])
+    # Parameters that run to limits must gain, or at least not lose, by going on.
+    onward = loss(jnp.where(to_limit != 0, 5 * view.step, 0.0))
+    turns_back = onward > view.loss + 1e-9 / problem.size + 1e-12 * jnp.abs(view.loss)
+    return [
+        (Status.NOT_IDENTIFIED, turns_back * to_limit),
+        (Status.NOT_IDENTIFIED, _involved(view, odd * 1)),
+        (Status.NO_MAXIMUM, _involved(view, runs)),
+    ]
+
+
+def _involved(view: View, directions: Array) -> Array:
+    """The way each parameter moves, if it takes a real part, along the axes with a direction."""
+    stiffness = jnp.sqrt(product((view.inverse**2).T, jnp.abs(view.curvature)))
+    parts = view.basis * stiffness[:, None]
+    parts = jnp.where(jnp.abs(parts) >= 0.01 * largest(jnp.abs(parts)), jnp.sign(view.basis), 0)
+    return total(jnp.where(directions != 0, parts * directions, 0).T).astype(int).clip(-1, 1)
+
+
+def _collapsed(problem: Problem, view: View, arrived: Array) -> Array:
+    """The parameters that an unbounded likelihood has driven to the end of float64."""
+    limits = problem.limits
+    change = jnp.where(
+        limits.bounded,
+        limits.slope(view.theta) / limits.slope(problem.start),
+        (1 + jnp.abs(view.theta)) / (1 + jnp.abs(problem.start)),
+    )
+    far = (change > 1e80) | (change < 1e-80)
+    # Or the density is narrower than the spacing of the numbers that locate it.
+    spike = arrived & (total(view.curvature * view.resolution**2) > 1)
+    narrowed = limits.bounded & ((change > 1e8) | (change < 1e-8))
+    found = (~arrived & far) | (spike & (narrowed | ~some(narrowed)))
+    return found * jnp.where(view.theta < problem.start, -1, 1)

@@ -1,0 +1,55 @@
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jaxmle.constraints import positive
+from jaxmle.data.rows import Rows
+from jaxmle.data.rules import Rule
+from jaxmle.families.family import Family, MeanLogProb, positive_values
+from jaxmle.model import Params
+from jaxmle.special import deviance, log_gamma_peak, polynomial
+
+# The best shape solves log(shape) - digamma(shape) = spread. This rational function of the spread
+# is a fit to shape * spread, good to 1e-5 for shapes above 0.08 and to 0.4% below.
+_TOP = (0.5, 1.573461, 1.530364, 0.3639326, 0.01150414)
+_BOTTOM = (1.0, 2.81404, 2.225128, 0.4137859, 0.01150414)
+
+
+class Gamma(Family):
+    """Density proportional to x^(shape - 1) exp(-rate x), for x > 0."""
+
+    name = "gamma"
+    params = {"shape": positive(), "rate": positive()}
+
+    def log_prob(self, params: Params, x: Array) -> Array:
+        shape = params["shape"]
+        return log_gamma_peak(shape) - shape * deviance(x, shape / params["rate"]) - jnp.log(x)
+
+    def rules(self, x: Any, fixed: Mapping[str, Any]) -> Iterator[Rule]:
+        return positive_values(x, self.name)
+
+    def reduce(self, rows: Rows, fixed: Params) -> MeanLogProb:
+        mean, spread = _statistics(rows)
+        return lambda params: self.log_prob(params, mean) - (params["shape"] - 1) * spread
+
+    def estimate(self, rows: Rows, known: Params) -> Params:
+        mean, spread = _statistics(rows)
+        if "rate" in known:  # digamma(shape) = y, inverted by its two asymptotes
+            y = jnp.log(mean) - spread + rows.mean(jnp.log(known["rate"]))
+            shape = jnp.where(y > -2.22, jnp.exp(y) + 0.5, -1 / (y + np.euler_gamma))
+            return {"shape": shape}
+        shape = polynomial(_TOP, spread) / polynomial(_BOTTOM, spread) / spread
+        shape = rows.mean(known.get("shape", shape))
+        return {"shape": shape, "rate": shape / mean}
+
+
+def _statistics(rows: Rows) -> tuple[Array, Array]:
+    """The mean, and its log less the mean log, as a sum of terms that cannot cancel."""
+    mean = rows.average()
+    return mean, rows.mean(deviance(rows.x, mean))
+
+
+gamma = Gamma()

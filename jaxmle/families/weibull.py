@@ -1,0 +1,84 @@
+import functools
+import math
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jaxmle.constraints import positive
+from jaxmle.data.rows import Rows
+from jaxmle.data.rules import Rule
+from jaxmle.families.family import Family, MeanLogProb, positive_values
+from jaxmle.model import Params
+from jaxmle.special import log_ratio
+
+# shape log(x / scale) has mean -γ and this variance.
+_VARIANCE = math.pi**2 / 6
+
+
+class Weibull(Family):
+    """Survival function exp(-(x / scale)^shape), for x > 0."""
+
+    name = "weibull"
+    params = {"shape": positive(), "scale": positive()}
+
+    def log_prob(self, params: Params, x: Array) -> Array:
+        z = params["shape"] * log_ratio(x, params["scale"])
+        return jnp.log(params["shape"] / x) + z - jnp.exp(z)
+
+    def rules(self, x: Any, fixed: Mapping[str, Any]) -> Iterator[Rule]:
+        return positive_values(x, self.name)
+
+    def reduce(self, rows: Rows, fixed: Params) -> MeanLogProb:
+        top, logs, mean_log = _logs(rows)
+
+        def mean_log_prob(params: Params) -> Array:
+            shape = params["shape"]
+            z_top = shape * log_ratio(top, params["scale"])
+            hazard = _tilted_moment(0, shape, logs) * jnp.exp(z_top)
+            return jnp.log(shape / top) + (shape - 1) * mean_log + z_top - hazard
+
+        return mean_log_prob
+
+    def estimate(self, rows: Rows, known: Params) -> Params:
+        top, logs, mean_log = _logs(rows)
+        if "scale" in known:
+            gaps = log_ratio(rows.x, known["scale"])
+            shape = jnp.sqrt((_VARIANCE + np.euler_gamma**2) / rows.mean(gaps**2))
+            return {"shape": _tamed(shape, jnp.max(gaps), rows)}
+        shape = _tamed(jnp.sqrt(_VARIANCE / rows.mean((logs.x - mean_log) ** 2)), -mean_log, rows)
+        shape = rows.mean(known.get("shape", shape))
+        return {"shape": shape, "scale": top * _tilted_moment(0, shape, logs) ** (1 / shape)}
+
+
+def _logs(rows: Rows) -> tuple[Array, Rows, Array]:
+    """Logs relative to the largest value, so that no power of them overflows."""
+    top = jnp.max(rows.x)
+    logs = log_ratio(rows.x, top)
+    return top, Rows(logs, rows.weights), rows.mean(logs)
+
+
+@functools.partial(jax.custom_jvp, nondiff_argnums=[0])
+def _tilted_moment(power: int, shape: Array, logs: Rows) -> Array:
+    """The mean of l^power exp(shape l). Each is the last one's derivative in the shape.
+
+    Saying so brings the value, gradient and Hessian down to three sums over the rows.
+    """
+    return logs.mean(jnp.exp(shape * logs.x) * logs.x**power)
+
+
+@_tilted_moment.defjvp
+def _(power: int, primals: Any, tangents: Any) -> tuple[Array, Array]:
+    return _tilted_moment(power, *primals), _tilted_moment(power + 1, *primals) * tangents[0]
+
+
+def _tamed(shape: Array, highest_log: Array, rows: Rows) -> Array:
+    """Lower a shape under which one outlier would outweigh all the other rows."""
+    ceiling = 3 + jnp.log1p(rows.total)
+    return jnp.where(shape * highest_log > ceiling, ceiling / highest_log, shape)
+
+
+weibull = Weibull()

@@ -1,0 +1,164 @@
+"""The entry points: check the input, call the engine, wrap the result."""
+
+from collections.abc import Mapping
+from typing import Any, Literal
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+
+from jaxmle.batching import read_batch
+from jaxmle.data.arrays import is_traced
+from jaxmle.engine.compiled import arithmetic, solver
+from jaxmle.engine.run import run_each, run_one, run_stacked, to_numpy
+from jaxmle.engine.solve import Solution, refuse_derivatives
+from jaxmle.engine.task import Layout, Plan, Task
+from jaxmle.engine.verdict import DEFAULT_TOL
+from jaxmle.errors import DataError, FitError
+from jaxmle.families import Family
+from jaxmle.model import Model
+from jaxmle.request import check_options, checked, make_task, read_data, read_request
+from jaxmle.result import Fit
+from jaxmle.status import Status
+
+
+def fit(
+    model: str | Family | Model,
+    data: Any,
+    *,
+    weights: Any = None,
+    fixed: Mapping[str, Any] | None = None,
+    bounds: Mapping[str, Any] | None = None,
+    init: Mapping[str, Any] | None = None,
+    optimizer: optax.GradientTransformation | None = None,
+    max_steps: int | None = None,
+    tol: float = DEFAULT_TOL,
+    trace: bool = False,
+    missing: Literal["raise", "drop"] = "raise",
+    throw: bool = True,
+) -> Fit:
+    """Find the maximum likelihood estimates for one dataset.
+
+    A closed form is used where one holds, unless `optimizer`, `init` or `trace` is given.
+    Under `jax.jit` or `jax.vmap`, bad data and failed fits give a status and NaN estimates.
+
+    Args:
+        model: a family, its name, or a `Model`.
+        data: the observations; for a `Model`, any pytree of arrays.
+        weights: a non-negative frequency for each observation.
+        fixed: `{name: value}`, a scalar or one value per observation.
+        bounds: `{name: (low, high)}`, within the parameter's own range; None is open.
+        init: starting values for some or all parameters.
+        optimizer: any optax transformation; by default `newton()`.
+        max_steps: by default 1,000, or 10,000 when an optimizer is given.
+        tol: the distance left to the maximum at which to stop, in standard errors.
+        trace: record each step in `fit.trace`.
+        missing: "drop" leaves out rows with NaN, None, NA or a masked value.
+        throw: False returns a failed fit, at its last step, instead of raising.
+
+    Raises:
+        DataError: the data cannot be used.
+        FitError: no maximum was found; the failed fit is its `fit`.
+
+    >>> fit("binomial", [60], fixed={"trials": 100}).params["p"]
+    np.float64(0.6)
+    """
+    transformed = _is_transformed((data, weights, fixed, bounds, init))
+    request = read_request(
+        model, weights, fixed, bounds, init, optimizer, max_steps, tol, trace, missing
+    )
+    plan = request.plan
+    task = make_task(request, read_data(plan.model, data), request.options)
+    check_options(plan.model, task)
+    if transformed:
+        return Fit.of(plan, task, _solve_traced(plan, task, batched=False))
+
+    task, plan = checked(plan, task), plan._replace(drop_missing=False)
+    solution = run_one(plan, task)
+    if _is_transformed(solution):
+        return Fit.of(plan, task, solution.without_failures())
+    result = Fit.of(plan, task.map_datasets(np.array), to_numpy(solution))
+    if result.status == Status.INVALID_DATA:
+        raise DataError(result.message)
+    if throw and not result.converged:
+        raise FitError(f"{result.status}: {result.message}", result)
+    return result
+
+
+def fit_many(
+    model: str | Family | Model,
+    datasets: Any,
+    *,
+    weights: Any = None,
+    fixed: Mapping[str, Any] | None = None,
+    bounds: Mapping[str, Any] | None = None,
+    init: Mapping[str, Any] | None = None,
+    optimizer: optax.GradientTransformation | None = None,
+    max_steps: int | None = None,
+    tol: float = DEFAULT_TOL,
+    trace: bool = False,
+    missing: Literal["raise", "drop"] = "raise",
+) -> Fit:
+    """Fit each of many datasets. Every field of the result has a leading axis of datasets.
+
+    `datasets` is an array with a dataset in each row, or a list of datasets of any lengths. The
+    keywords are those of `fit`; each value is shared, or has a first axis of datasets. A dataset
+    that is bad or has no maximum gets its status and NaN estimates, and never raises.
+
+    >>> fits = fit_many("exponential", [[1, 3], [1, 2, 9], [-1]])
+    >>> fits.params["rate"], fits.converged
+    (array([0.5 , 0.25,  nan]), array([ True,  True, False]))
+    """
+    transformed = _is_transformed((datasets, weights, fixed, bounds, init))
+    request = read_request(
+        model, weights, fixed, bounds, init, optimizer, max_steps, tol, trace, missing
+    )
+    plan, tasks = request.plan, read_batch(request, datasets)
+    if isinstance(tasks, Task):
+        if transformed:
+            return Fit.of(plan, tasks, _solve_traced(plan, tasks, batched=True))
+        tasks = tasks.map_datasets(_own_copy)
+        return Fit.of(plan, tasks, run_stacked(plan, tasks).without_failures())
+
+    layout = Layout.of(plan.model, request.options.fixed)
+    if transformed:
+        return _fit_each_traced(plan, tasks)
+    tasks = [task if isinstance(task, str) else task.map_datasets(np.array) for task in tasks]
+    solution = run_each(plan, tasks, layout.size).without_failures()
+    return Fit.of_each(plan, layout, tasks, solution)
+
+
+def _is_transformed(arguments: Any) -> bool:
+    """Is this call under the user's `jit`, `vmap` or `grad`? If so, it needs their float64."""
+    # Under `jit` even a constant is traced.
+    transformed = is_traced((arguments, jax.device_put(False)))
+    if transformed and not jax.config.jax_enable_x64:
+        raise RuntimeError(
+            "jaxmle works in float64. To call it under jax.jit, jax.vmap or jax.grad, add this "
+            'line before making any array: jax.config.update("jax_enable_x64", True)'
+        )
+    return transformed
+
+
+def _solve_traced(plan: Plan, task: Task, batched: bool) -> Solution:
+    with arithmetic():
+        return solver(plan, batched, nested=True)(refuse_derivatives(task)).without_failures()
+
+
+def _fit_each_traced(plan: Plan, tasks: list[Task | str]) -> Fit:
+    """Traced datasets cannot be padded on the host, so each is solved by itself."""
+    solutions = []
+    for task in tasks:
+        if isinstance(task, str):
+            raise DataError(task)
+        solutions.append(_solve_traced(plan, task, batched=False))
+    solution = jax.tree.map(lambda *arrays: jnp.stack(arrays), *solutions)
+    return Fit.of_each(plan, Layout.of(plan.model, task.known), tasks, solution)
+
+
+def _own_copy(array: np.ndarray) -> np.ndarray:
+    """A copy that the caller cannot change. What the datasets share stays a single row."""
+    if array.strides[0] == 0:
+        return np.broadcast_to(np.array(array[0]), array.shape)
+    return np.array(array, order="C")

@@ -1,0 +1,147 @@
+"""A fit in words."""
+
+from __future__ import annotations
+
+import math
+from typing import TYPE_CHECKING, Any
+
+import jax
+import numpy as np
+
+from jaxmle.engine.task import Plan, Task
+from jaxmle.errors import counted
+from jaxmle.families import Family
+from jaxmle.request import check_options, checked
+from jaxmle.status import Status
+
+if TYPE_CHECKING:
+    from jaxmle.result import Fit
+
+
+def summary(fit: Fit) -> str:
+    return _batch_summary(fit) if fit.shape else _single_summary(fit)
+
+
+def message(fit: Fit) -> str:
+    if fit.shape:
+        counts = np.bincount(np.ravel(fit.status))
+        return ", ".join(f"{count:,} {Status(code)}" for code, count in enumerate(counts) if count)
+    fit = jax.tree.map(np.asarray, fit)
+    solution, steps = fit._solution, counted(fit.steps, "step")
+    named = [index for index, way in enumerate(solution.heading) if way]
+    names = _listed([fit.free[index] for index in named])
+    match fit.status:
+        case Status.CONVERGED:
+            return f"The maximum was verified after {steps}." if fit.steps else "Solved exactly."
+        case Status.BOUNDARY:
+            limits = _listed([f"{fit.free[i]} = {solution.theta[i]:g}" for i in named])
+            return f"The maximum lies at the limit {limits}, where there is no standard error."
+        case Status.NO_MAXIMUM:
+            ways = {-1: "falls", 1: "rises"}
+            moves = _listed([f"{fit.free[i]} {ways[solution.heading[i]]}" for i in named])
+            return f"{_degeneracy(fit)}The likelihood keeps climbing as {moves}."
+        case Status.NOT_IDENTIFIED:
+            return (
+                f"The data cannot determine {names}: other values fit equally well. "
+                "Fix or remove a parameter."
+            )
+        case Status.INVALID_DATA:
+            return _complaint(fit)
+    return _why_not_converged(fit, steps)
+
+
+def _why_not_converged(fit: Fit, steps: str) -> str:
+    distance = float(fit._solution.distance)
+    if math.isnan(distance) and not fit.steps:
+        return (
+            "The log likelihood or its derivatives are not finite at the start. "
+            "Pass init= with values under which every observation is possible."
+        )
+    if math.isnan(distance):
+        return f"The optimiser diverged after {steps}. Lower its learning rate, or use the default."
+    return (
+        f"Stopped after {steps}, an estimated {distance:.2g} standard errors from the maximum. "
+        "Raise max_steps, or try another init or optimizer."
+    )
+
+
+def _degeneracy(fit: Fit) -> str:
+    """What about the data leaves no maximum, where that is plain."""
+    task = _checked_task(fit) if isinstance(fit.model, Family) else None
+    if task is None:
+        return ""
+    x = task.sample.data
+    if len(x) == 1:
+        return (
+            "One observation says nothing about the spread. " if x[0] else "The only value is 0. "
+        )
+    if np.ptp(x) <= 16 * np.spacing(abs(x[0])):
+        return f"All {len(x):,} values equal {x[0]:g}{', but for rounding' * bool(np.ptp(x))}. "
+    return ""
+
+
+def _complaint(fit: Fit) -> str:
+    if fit._separate is not None:
+        return str(fit._separate.tasks[0])
+    try:
+        _checked_task(fit)
+    except ValueError as error:
+        return str(error)
+    return "The data cannot be used."
+
+
+def _checked_task(fit: Fit) -> Task | None:
+    if fit._task is None:
+        return None
+    check_options(fit.model, fit._task)
+    return checked(Plan(fit.model, None, fit._drop_missing, 0), fit._task)
+
+
+def _single_summary(fit: Fit) -> str:
+    rows = [["", "estimate", "std. error"]]
+    for name, values in fit.params.items():
+        errors = np.asarray(fit.se[name])
+        for index, value in np.ndenumerate(np.asarray(values)):
+            error = "fixed" if name in fit._fixed else f"{errors[index]:.3g}".replace("nan", "-")
+            label = name + (str(list(index)) if index else "")
+            rows.append([label, _digits(value, errors[index]), error])
+    n_obs = counted(fit.n_obs, "observation")
+    return "\n".join(
+        [
+            f"{fit.model.name} fit to {n_obs}",
+            *_table(rows),
+            f"log likelihood {fit.loglik:.4f}, AIC {fit.aic:.2f}, BIC {fit.bic:.2f}",
+            f"{fit.status}: {fit.message}",
+        ]
+    )
+
+
+def _batch_summary(fits: Fit) -> str:
+    lines = [f"{counted(math.prod(fits.shape), fits.model.name + ' fit')}: {fits.message}"]
+    estimates = np.asarray(fits._solution.theta)[np.asarray(fits.converged)]
+    if len(estimates):
+        quantiles = np.quantile(estimates, [0.05, 0.5, 0.95], axis=0, method="nearest").T
+        rows = [
+            [name, *(_digits(value, high - low) for value in (low, median, high))]
+            for name, (low, median, high) in zip(fits.free, quantiles.tolist(), strict=True)
+        ]
+        lines += _table([["", "5%", "median", "95%"], *rows])
+    return "\n".join(lines)
+
+
+def _digits(value: Any, error: Any) -> str:
+    """Six digits, or as many as it takes to show the first three of the error."""
+    telling = 0 < error < abs(value) < math.inf
+    digits = 3 + math.ceil(math.log10(abs(value) / error)) if telling else 0
+    return f"{value:.{min(max(digits, 6), 17)}g}"
+
+
+def _table(rows: list[list[str]]) -> list[str]:
+    first, *rest = (max(map(len, column)) for column in zip(*rows, strict=True))
+    return [
+        "  ".join(["", name.ljust(first), *map(str.rjust, cells, rest)]) for name, *cells in rows
+    ]
+
+
+def _listed(items: list[str]) -> str:
+    return " and ".join(filter(None, [", ".join(items[:-1]), *items[-1:]]))

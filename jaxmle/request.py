@@ -1,0 +1,211 @@
+"""The arguments of `fit` and `fit_many`, checked and turned into a plan and tasks."""
+
+import numbers
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+import optax
+
+from jaxmle import families
+from jaxmle.data.arrays import as_array, as_tree, as_vector, is_traced
+from jaxmle.data.rules import enforce
+from jaxmle.data.sample import Sample
+from jaxmle.engine.compiled import arithmetic
+from jaxmle.engine.newton import newton
+from jaxmle.engine.pose import observations
+from jaxmle.engine.task import Plan, Task, data_rules, option_rules
+from jaxmle.errors import DataError, counted, require_known
+from jaxmle.families import Family
+from jaxmle.model import Model
+
+NEWTON_STEPS, OTHER_STEPS = 1_000, 10_000
+MOST_TRACED_STEPS = 1_000_000
+
+
+class Options(NamedTuple):
+    """The options that may differ between datasets, by checked names but otherwise as given."""
+
+    weights: Any
+    fixed: dict[str, Any]
+    init: dict[str, Any]
+    low: dict[str, Any]
+    high: dict[str, Any]
+
+
+class Request(NamedTuple):
+    plan: Plan
+    options: Options
+    tol: Any
+    max_steps: Any
+
+
+def read_request(
+    model: str | Family | Model,
+    weights: Any,
+    fixed: Mapping[str, Any] | None,
+    bounds: Mapping[str, Any] | None,
+    init: Mapping[str, Any] | None,
+    optimizer: optax.GradientTransformation | None,
+    max_steps: int | None,
+    tol: float,
+    trace: bool,
+    missing: str,
+) -> Request:
+    """Check everything that does not depend on the data."""
+    if isinstance(model, str):
+        model = families.get(model)
+    if not isinstance(model, Family | Model):
+        raise TypeError(
+            f"The model must be a family's name, a family or a jm.Model, not {type(model).__name__}."
+        )
+    options = _read_options(model, weights, fixed, bounds, init)
+    require_known(missing, ("raise", "drop"), "choice for missing")
+    if optimizer is not None and not isinstance(optimizer, optax.GradientTransformation):
+        raise TypeError("The optimizer must be an optax transformation, such as optax.adam(0.05).")
+    if max_steps is None:
+        max_steps = NEWTON_STEPS if optimizer is None else OTHER_STEPS
+    if not isinstance(max_steps, numbers.Integral) or max_steps < 0:
+        raise ValueError(f"max_steps must be a whole number, 0 or more, not {max_steps!r}.")
+    if trace and max_steps > MOST_TRACED_STEPS:
+        raise ValueError(f"With trace=True, max_steps can be at most {MOST_TRACED_STEPS:,}.")
+    if not isinstance(tol, numbers.Real) or not 0 < tol < np.inf:
+        raise ValueError(f"tol must be a positive number of standard errors, not {tol!r}.")
+    if optimizer is None and (options.init or trace or not has_closed_form(model)):
+        optimizer = newton()
+    plan = Plan(model, optimizer, missing == "drop", int(max_steps) + 1 if trace else 0)
+    return Request(plan, options, np.float64(tol), np.int64(max_steps))
+
+
+def has_closed_form(model: Family | Model) -> bool:
+    return isinstance(model, Family) and model.closed_form
+
+
+def _read_options(
+    model: Family | Model, weights: Any, fixed: Any, bounds: Any, init: Any
+) -> Options:
+    given = model.given if isinstance(model, Family) else ()
+    fixed = _by_name(fixed, "fixed", [*model.params, *given])
+    bounds, init = _by_name(bounds, "bounds", model.params), _by_name(init, "init", model.params)
+    for name in given:
+        if name not in fixed:
+            raise ValueError(f"The {model.name} family needs {name}: pass fixed={{{name!r}: ...}}.")
+    for name in fixed.keys() & (bounds.keys() | init.keys()):
+        raise ValueError(f"{name!r} is fixed, so it can have neither bounds nor a starting value.")
+    low, high = {}, {}
+    for name, ends in bounds.items():
+        if not isinstance(ends, tuple | list | np.ndarray | jax.Array) or len(ends) != 2:
+            raise ValueError(f"bounds[{name!r}] must be (low, high), with None for an open end.")
+        own = model.params[name]
+        low[name] = own.low if _is_open(ends[0], -np.inf) else ends[0]
+        high[name] = own.high if _is_open(ends[1], np.inf) else ends[1]
+    return Options(weights, fixed, init, low, high)
+
+
+def _is_open(end: Any, infinity: float) -> bool:
+    return end is None or (isinstance(end, float) and end == infinity)
+
+
+def _by_name(values: Any, option: str, names: Any) -> dict[str, Any]:
+    if values is None:
+        return {}
+    if not isinstance(values, Mapping):
+        raise TypeError(f"{option} must map parameter names to values, such as {{'scale': ...}}.")
+    for name in values:
+        require_known(name, names, f"parameter in {option}")
+    return dict(values)
+
+
+def read_data(model: Family | Model, data: Any) -> Any:
+    """One dataset, as arrays."""
+    data = as_vector(data, "data") if isinstance(model, Family) else as_tree(data)
+    leaves = jax.tree.leaves(data)
+    if not any(leaf.size for leaf in leaves if leaf.ndim or len(leaves) == 1):
+        raise DataError("The data is empty.")
+    return data
+
+
+def make_task(request: Request, data: Any, options: Options, batch: tuple[int, ...] = ()) -> Task:
+    """Check the options' shapes against the data. Every array has the leading axes `batch`."""
+    model = request.plan.model
+    # A custom model's number of observations is known only once it is traced.
+    length = data.shape[-1] if isinstance(model, Family) else None
+
+    def per_row(array: Any, what: str, shape: tuple[int, ...] = ()) -> Any:
+        found = array.shape[len(batch) :]
+        if found[1:] == (1,) and not shape:
+            array, found = array[..., 0], found[:1]
+        if not found or found[1:] != shape or length not in (None, found[0]):
+            wanted = "each observation" if length is None else f"each of {counted(length, 'row')}"
+            raise DataError(f"The {what} must have one value for {wanted}, not shape {found}.")
+        return array
+
+    def shared(values: dict[str, Any], option: str) -> dict[str, Any]:
+        arrays = {name: as_array(value, f"{option}[{name!r}]") for name, value in values.items()}
+        for name, array in arrays.items():
+            if array.shape[len(batch) :] not in [(), shape_of(model, name)]:
+                raise ValueError(
+                    f"{option}[{name!r}] must have shape {shape_of(model, name)}, "
+                    f"not {array.shape[len(batch) :]}."
+                )
+        return arrays
+
+    fixed, varying = {}, {}
+    for name, value in options.fixed.items():
+        array, shape = as_array(value, name), shape_of(model, name)
+        if array.shape[len(batch) :] == shape:
+            fixed[name] = array
+        elif array.ndim == len(batch):
+            fixed[name] = array.reshape(batch + (1,) * len(shape)) + np.zeros(shape)
+        else:
+            varying[name] = per_row(array, name, shape)
+    weights = options.weights
+    if weights is not None:
+        weights = per_row(as_array(weights, "weights"), "weights")
+    low, high = shared(options.low, "bounds"), shared(options.high, "bounds")
+    bounds = {name: (low[name], high[name]) for name in low}
+    sample = Sample(data, weights, varying)
+    return Task(sample, fixed, shared(options.init, "init"), bounds, request.tol, request.max_steps)
+
+
+def shape_of(model: Family | Model, name: str) -> tuple[int, ...]:
+    return model.params[name].shape if name in model.params else ()
+
+
+def check_options(model: Family | Model, task: Task) -> None:
+    """Refuse impossible fixed values, starts and bounds. Traced ones give INVALID_DATA instead."""
+    for broken, advice in option_rules(model, task):
+        if not is_traced(broken) and broken.any():
+            raise ValueError(advice)
+
+
+def checked(plan: Plan, task: Task) -> Task:
+    """The task without the rows that do not count. Raises `DataError` for a value it cannot use."""
+    sample, length = task.sample, task.sample.length
+    unused = np.zeros(length, bool)
+    if isinstance(plan.model, Family) and sample.weights is not None:
+        unused = sample.weights == 0
+    if plan.drop_missing:
+        if isinstance(plan.model, Model):
+            _require_rows(plan.model, task)
+        unused = unused | sample.missing(length)
+    if unused.all() or (sample.weights is not None and not sample.weights.any()):
+        raise DataError("The data is empty: every row is missing or has zero weight.")
+    if not unused.any():
+        enforce(data_rules(plan.model, task), task.known | sample.named())
+        return task
+    task = task._replace(sample=sample.map_rows(lambda rows: rows[~unused], length))
+    enforce(data_rules(plan.model, task), task.known | task.sample.named(), np.flatnonzero(~unused))
+    return task
+
+
+def _require_rows(model: Model, task: Task) -> None:
+    length = task.sample.length
+    if task.sample.missing(length).any():
+        with arithmetic():
+            if observations(model, task) != length:
+                raise DataError(
+                    'missing="drop" needs log_prob to give one value for each row of the data. '
+                    "Remove the missing values before fitting."
+                )

@@ -1,0 +1,254 @@
+"""The result of a fit, or of a batch of them."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+from jaxmle import families, report
+from jaxmle.data.arrays import is_traced
+from jaxmle.data.sample import Sample
+from jaxmle.engine.solve import Solution
+from jaxmle.engine.task import Layout, Plan, Task
+from jaxmle.families import Family
+from jaxmle.model import Model
+from jaxmle.status import Status
+
+PICKLE_FORMAT = 1
+
+
+class Trace(NamedTuple):
+    """The start and each step. In a batch, a fit that ends early repeats its last step."""
+
+    params: dict[str, Any]
+    loglik: Any
+    grad_norm: Any
+    """The gradient's length in standard errors, which is the distance left to the maximum."""
+
+
+@dataclass(frozen=True, eq=False)
+class _Separate:
+    """The tasks of datasets that do not stack, or why each could not be read. Opaque to JAX."""
+
+    tasks: Sequence[Task | str]
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Fit:
+    """Estimates, their standard errors and the verdict on them. An immutable pytree.
+
+    In a batch every field has a leading axis, and `fits[i]` is one `Fit`.
+    """
+
+    model: Family | Model
+    _free: tuple[str, ...]
+    _drop_missing: bool
+    _separate: _Separate | None
+    _solution: Solution
+    _fixed: dict[str, Any]
+    _task: Task | None
+
+    @staticmethod
+    def of(plan: Plan, task: Task, solution: Solution) -> "Fit":
+        """One fit, or a stacked batch."""
+        free = tuple(Layout.of(plan.model, task.known).free)
+        task = task._replace(
+            tol=np.broadcast_to(task.tol, solution.status.shape),
+            max_steps=np.broadcast_to(task.max_steps, solution.status.shape),
+        )
+        return Fit(plan.model, free, plan.drop_missing, None, solution, task.fixed, task)._locked()
+
+    @staticmethod
+    def of_each(
+        plan: Plan, layout: Layout, tasks: Sequence[Task | str], solution: Solution
+    ) -> "Fit":
+        """A batch of datasets that do not stack."""
+        usable = [task for task in tasks if not isinstance(task, str)]
+        xp = solution.theta.__array_namespace__()
+        fixed = {
+            name: xp.asarray(
+                [value * np.nan if isinstance(t, str) else t.fixed[name] for t in tasks]
+            )
+            for name, value in (usable[0].fixed.items() if usable else ())
+            if all(name in task.fixed for task in usable)
+        }
+        separate = None if is_traced(solution) else _Separate(tasks)
+        free = tuple(layout.free)
+        return Fit(plan.model, free, plan.drop_missing, separate, solution, fixed, None)._locked()
+
+    @property
+    def params(self) -> dict[str, Any]:
+        """The estimates, and the fixed values that all observations share."""
+        return self._in_order(self._layout.unflatten(self._solution.theta) | self._fixed)
+
+    @property
+    def se(self) -> dict[str, Any]:
+        """Standard errors. NaN for a fixed value, an estimate at a limit, or a failed fit."""
+        errors = self._layout.unflatten(self.cov.diagonal(axis1=-2, axis2=-1) ** 0.5)
+        return self._in_order(
+            errors | {name: value * np.nan for name, value in self._fixed.items()}
+        )
+
+    @property
+    def cov(self) -> Any:
+        """The covariance matrix of the estimates, in the order of `free`."""
+        return self._solution.cov
+
+    @property
+    def free(self) -> list[str]:
+        """The name of each estimated number, such as "scale" or "beta[2]"."""
+        return self._layout.labels()
+
+    @property
+    def loglik(self) -> Any:
+        """The log likelihood, with all its constants."""
+        return self._solution.loglik[()]
+
+    @property
+    def aic(self) -> Any:
+        return 2 * self._layout.size - 2 * self.loglik
+
+    @property
+    def bic(self) -> Any:
+        n_obs = self._solution.n_obs
+        with np.errstate(all="ignore"):
+            return self._layout.size * n_obs.__array_namespace__().log(n_obs) - 2 * self.loglik
+
+    @property
+    def n_obs(self) -> Any:
+        """The number of observations: with weights, their sum."""
+        n_obs = self._solution.n_obs
+        return int(n_obs) if self._is_plain and float(n_obs).is_integer() else n_obs[()]
+
+    @property
+    def steps(self) -> Any:
+        """How many steps the optimiser took; 0 for a closed form."""
+        return int(self._solution.steps) if self._is_plain else self._solution.steps
+
+    @property
+    def status(self) -> Any:
+        """A `Status`; in a batch, an integer array that compares with them."""
+        return Status(int(self._solution.status)) if self._is_plain else self._solution.status
+
+    @property
+    def converged(self) -> Any:
+        """Whether the maximum was found, inside the range or at a limit."""
+        return self.status <= Status.BOUNDARY
+
+    @property
+    def message(self) -> str:
+        """The status in words: for a failure, the cause and what to do."""
+        return report.message(self)
+
+    @property
+    def trace(self) -> Trace | None:
+        """With `trace=True`, the optimiser's path."""
+        if self._solution.path is None:
+            return None
+        path = self._solution.path
+        theta, loglik, distance = (a[: self.steps + 1] for a in path) if self._is_plain else path
+        return Trace(self._layout.unflatten(theta), loglik, distance)
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """() for one fit; the leading axes of a batch."""
+        return np.shape(self._solution.status)
+
+    def __len__(self) -> int:
+        if not self.shape:
+            raise TypeError("This is one fit, not a batch. Its estimates are in fit.params.")
+        return self.shape[0]
+
+    def __bool__(self) -> bool:
+        return True
+
+    def __iter__(self) -> Iterator["Fit"]:
+        return (self[index] for index in range(len(self)))
+
+    def __getitem__(self, index: Any) -> "Fit":
+        """One fit of a batch, or a smaller batch by a slice, a mask or a list of positions."""
+        count = len(self)
+        if not is_traced(index):  # JAX would clamp a position that is out of range
+            index = range(count)[index] if isinstance(index, int) else np.arange(count)[index]
+        picked: Fit = jax.tree.map(lambda array: array[index], self)
+        if self._separate is None:
+            return picked._locked()
+        tasks = self._separate.tasks
+        if np.ndim(index):
+            return replace(picked, _separate=_Separate([tasks[i] for i in index]))._locked()
+        task = tasks[index]
+        if isinstance(task, str):
+            return replace(picked, _separate=_Separate([task]))
+        return replace(picked, _separate=None, _fixed=task.fixed, _task=task)._locked()
+
+    def __repr__(self) -> str:
+        return f"Fit({self.model.name}, traced)" if is_traced(self) else report.summary(self)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Built-in containers and NumPy arrays only, so that the format outlives this layout."""
+
+        def plain(task: Task | str | None) -> Any:
+            if not isinstance(task, Task):
+                return task
+            return task._asdict() | {"sample": task.sample._asdict()}
+
+        fit: Fit = jax.tree.map(np.asarray, self)
+        built_in = families.BY_NAME.get(self.model.name) == self.model
+        return {
+            "format": PICKLE_FORMAT,
+            "model": self.model.name if built_in else self.model,
+            "free": self._free,
+            "drop_missing": self._drop_missing,
+            "separate": self._separate and [plain(task) for task in self._separate.tasks],
+            "solution": fit._solution._asdict(),
+            "fixed": fit._fixed,
+            "task": plain(fit._task),
+        }
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        def task(plain: Any) -> Any:
+            if not isinstance(plain, dict):
+                return plain
+            return Task(**plain | {"sample": Sample(**plain["sample"])})
+
+        if state["format"] > PICKLE_FORMAT:
+            raise ValueError(
+                "This fit was stored by a later release of jaxmle: upgrade to open it."
+            )
+        model, separate = state["model"], state["separate"]
+        restored = Fit(
+            families.get(model) if isinstance(model, str) else model,
+            state["free"],
+            state["drop_missing"],
+            None if separate is None else _Separate([task(plain) for plain in separate]),
+            Solution(**state["solution"]),
+            state["fixed"],
+            task(state["task"]),
+        )
+        vars(self).update(vars(restored._locked()))
+
+    @property
+    def _layout(self) -> Layout:
+        return Layout({name: self.model.params[name] for name in self._free})
+
+    @property
+    def _is_plain(self) -> bool:
+        return not self.shape and not isinstance(self._solution.status, jax.core.Tracer)
+
+    def _in_order(self, values: dict[str, Any]) -> dict[str, Any]:
+        return {name: values[name][()] for name in [*self.model.params, *values] if name in values}
+
+    def _locked(self) -> "Fit":
+        for array in jax.tree.leaves((self._solution, self._fixed)):
+            if isinstance(array, np.ndarray):
+                array.flags.writeable = False
+        return self
+
+
+jax.tree_util.register_dataclass(
+    Fit,
+    data_fields=["_solution", "_fixed", "_task"],
+    meta_fields=["model", "_free", "_drop_missing", "_separate"],
+)
