@@ -23,8 +23,8 @@ import jaxmle as jm
 
 jax.config.update("jax_enable_x64", True)
 
-SCIPY_DATASETS = 300  # scipy's time is scaled up from this many
-ROUNDS = 9
+SCIPY_DATASETS = 200  # scipy's time is scaled up from this many
+ROUNDS = 15
 
 
 def gamma_objective(x):
@@ -112,31 +112,39 @@ def seconds(fit, datasets):
     return time.perf_counter() - start
 
 
+def warm_seconds(fit, datasets):
+    fit(datasets)  # so that no fitter pays for the caches that the last one emptied
+    return seconds(fit, datasets)
+
+
 def compare(family, datasets, objective, scipy_fit, exact):
-    def ours(x):
-        fits = jm.fit_many(family, x)
+    def ours(x, **options):
+        fits = jm.fit_many(family, x, **options)
         assert fits.converged.all()
         return np.column_stack(list(fits.params.values()))
 
+    mapped = jax.jit(jax.vmap(lambda x: jnp.stack(list(jm.fit(family, x).params.values()))))
     fitters = {
         "jm.fit_many": (ours, datasets),
+        "jm.fit_many, displaced start": (lambda x: ours(x, optimizer=jm.newton()), datasets),
+        "jit(vmap(jm.fit))": (lambda x: np.asarray(mapped(x)), datasets),
         "jit(vmap(optax.lbfgs))": (hand_written(by_lbfgs, objective), datasets),
         "jit(vmap(optimistix BFGS))": (hand_written(by_bfgs, objective), datasets),
         "scipy loop": (lambda x: np.array(list(map(scipy_fit, x))), datasets[:SCIPY_DATASETS]),
     }
     first = {name: seconds(fit, x) for name, (fit, x) in fitters.items()}
     # Taking turns spreads the machine's moods over all of them.
-    rounds = [[seconds(fit, x) for fit, x in fitters.values()] for _ in range(ROUNDS)]
+    rounds = [[warm_seconds(fit, x) for fit, x in fitters.values()] for _ in range(ROUNDS)]
     warm = np.median(rounds, axis=0) * [len(datasets) / len(x) for _, x in fitters.values()]
     answers = exact(datasets)
 
     print(f"\n{family}: {len(datasets):,} datasets of {datasets.shape[1]:,}")
-    print(f"{'':28}{'first call, s':>14}{'warm, ms':>11}{'ratio':>9}{'worst error':>13}")
+    print(f"{'':30}{'first call, s':>14}{'warm, ms':>11}{'ratio':>9}{'worst error':>13}")
     for (name, (fit, x)), took in zip(fitters.items(), warm, strict=True):
         error = np.abs(fit(x) / answers[: len(x)] - 1).max()
-        assert error < (1e-6 if fit is ours else 1e-2), f"{name} is wrong by {error:.1e}"
+        assert error < (1e-6 if "jm." in name else 1e-2), f"{name} is wrong by {error:.1e}"
         cold = f"{first[name]:.1f}" if x is datasets else "-"
-        print(f"{name:28}{cold:>14}{1e3 * took:11.1f}{took / warm[0]:9.1f}{error:13.1e}")
+        print(f"{name:30}{cold:>14}{1e3 * took:11.1f}{took / warm[0]:9.1f}{error:13.1e}")
 
 
 def main():

@@ -7,11 +7,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
+from jax.ad_checkpoint import checkpoint_name
 
 from jaxmle.batching import read_batch
 from jaxmle.data.arrays import is_traced
 from jaxmle.engine.compiled import arithmetic, solver
-from jaxmle.engine.run import run_each, run_one, run_stacked, to_numpy
+from jaxmle.engine.run import chunk_and_block, own_copy, run_each, run_one, run_stacked, to_numpy
 from jaxmle.engine.solve import Solution, refuse_derivatives
 from jaxmle.engine.task import Layout, Plan, Task
 from jaxmle.engine.verdict import DEFAULT_TOL
@@ -118,7 +119,7 @@ def fit_many(
     if isinstance(tasks, Task):
         if transformed:
             return Fit.of(plan, tasks, _solve_traced(plan, tasks, batched=True))
-        tasks = tasks.map_datasets(_own_copy)
+        tasks = tasks.map_datasets(own_copy)
         return Fit.of(plan, tasks, run_stacked(plan, tasks).without_failures())
 
     layout = Layout.of(plan.model, request.options.fixed)
@@ -132,7 +133,7 @@ def fit_many(
 def _is_transformed(arguments: Any) -> bool:
     """Is this call under the user's `jit`, `vmap` or `grad`? If so, it needs their float64."""
     # Under `jit` even a constant is traced.
-    transformed = is_traced((arguments, jax.device_put(False)))
+    transformed = is_traced((arguments, checkpoint_name(False, "probe")))
     if transformed and not jax.config.jax_enable_x64:
         raise RuntimeError(
             "jaxmle works in float64. To call it under jax.jit, jax.vmap or jax.grad, add this "
@@ -143,7 +144,11 @@ def _is_transformed(arguments: Any) -> bool:
 
 def _solve_traced(plan: Plan, task: Task, batched: bool) -> Solution:
     with arithmetic():
-        return solver(plan, batched, nested=True)(refuse_derivatives(task)).without_failures()
+        task = refuse_derivatives(task)
+        if not batched:
+            return solver(plan, nested=True)(task).without_failures()
+        chunk = min(chunk_and_block(plan, task)[0], task.count)
+        return solver(plan, chunk, nested=True)(task, task.count).without_failures()
 
 
 def _fit_each_traced(plan: Plan, tasks: list[Task | str]) -> Fit:
@@ -155,10 +160,3 @@ def _fit_each_traced(plan: Plan, tasks: list[Task | str]) -> Fit:
         solutions.append(_solve_traced(plan, task, batched=False))
     solution = jax.tree.map(lambda *arrays: jnp.stack(arrays), *solutions)
     return Fit.of_each(plan, Layout.of(plan.model, task.known), tasks, solution)
-
-
-def _own_copy(array: np.ndarray) -> np.ndarray:
-    """A copy that the caller cannot change. What the datasets share stays a single row."""
-    if array.strides[0] == 0:
-        return np.broadcast_to(np.array(array[0]), array.shape)
-    return np.array(array, order="C")

@@ -32,7 +32,7 @@ def message(fit: Fit) -> str:
     names = _listed([fit.free[index] for index in named])
     match fit.status:
         case Status.CONVERGED:
-            return f"The maximum was verified after {steps}." if fit.steps else "Solved exactly."
+            return f"The maximum was verified {f'after {steps}' if fit.steps else 'directly'}."
         case Status.BOUNDARY:
             limits = _listed([f"{fit.free[i]} = {solution.theta[i]:g}" for i in named])
             return f"The maximum lies at the limit {limits}, where there is no standard error."
@@ -94,7 +94,7 @@ def _checked_task(fit: Fit) -> Task | None:
     if fit._task is None:
         return None
     check_options(fit.model, fit._task)
-    return checked(Plan(fit.model, None, fit._drop_missing, 0), fit._task)
+    return checked(Plan(fit.model, None, fit._drop_missing), fit._task)
 
 
 def _single_summary(fit: Fit) -> str:

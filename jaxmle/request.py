@@ -72,9 +72,10 @@ def read_request(
         raise ValueError(f"With trace=True, max_steps can be at most {MOST_TRACED_STEPS:,}.")
     if not isinstance(tol, numbers.Real) or not 0 < tol < np.inf:
         raise ValueError(f"tol must be a positive number of standard errors, not {tol!r}.")
-    if optimizer is None and (options.init or trace or not has_closed_form(model)):
+    descend = bool(optimizer is not None or options.init or trace)
+    if optimizer is None and (descend or not has_closed_form(model)):
         optimizer = newton()
-    plan = Plan(model, optimizer, missing == "drop", int(max_steps) + 1 if trace else 0)
+    plan = Plan(model, optimizer, missing == "drop", int(max_steps) + 1 if trace else 0, descend)
     return Request(plan, options, np.float64(tol), np.int64(max_steps))
 
 

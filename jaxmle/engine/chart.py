@@ -88,7 +88,9 @@ def look(
 ) -> tuple[View, Array, Array]:
     """The view from `position`, with the gradient and Hessian in the chart's coordinates."""
     value, gradient, hessian = linalg.derivatives(
-        lambda v: loss(chart.theta(problem.limits, v)), position
+        lambda change: loss(problem.limits.move(chart.anchor, change)),
+        product(chart.basis, position),
+        chart.basis,
     )
     theta = chart.theta(problem.limits, position)
     axes = linalg.conjugate_axes(hessian)

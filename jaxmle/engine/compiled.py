@@ -9,14 +9,12 @@ from typing import Any
 
 import jax
 
-from jaxmle.engine.solve import Solution, solve
-from jaxmle.engine.task import Plan, Task
+from jaxmle.engine.solve import Solution, solve, solve_chunks
+from jaxmle.engine.task import Plan
 
 # Without this, XLA leaves half of each AVX-512 register idle. Other processors ignore it.
 COMPILER_OPTIONS = {"xla_cpu_prefer_vector_width": 512}
 SOLVERS_KEPT = 128
-
-_BATCH_AXES = Task(sample=0, fixed=0, init=0, bounds=0, tol=None, max_steps=None)  # type: ignore[arg-type]
 
 
 @contextlib.contextmanager
@@ -31,11 +29,13 @@ def arithmetic() -> Iterator[None]:
         yield
 
 
-def solver(plan: Plan, batched: bool, nested: bool = False) -> Callable[[Task], Solution]:
-    """`solve` under `jit`. One `nested` in the caller's `jit` may take no compiler options."""
-    return _solver(
-        _Key(_fingerprint(plan.optimizer), plan._replace(optimizer=None), plan), batched, nested
-    )
+def solver(plan: Plan, chunk: int | None = None, nested: bool = False) -> Callable[..., Solution]:
+    """`solve` under `jit`, or with a `chunk` size, `solve_chunks`.
+
+    One `nested` in the caller's `jit` may take no compiler options.
+    """
+    key = _Key(_fingerprint(plan.optimizer), plan._replace(optimizer=None), plan)
+    return _solver(key, chunk, nested)
 
 
 @dataclass(frozen=True)
@@ -46,11 +46,10 @@ class _Key:
 
 
 @functools.lru_cache(SOLVERS_KEPT)
-def _solver(key: _Key, batched: bool, nested: bool) -> Callable[[Task], Solution]:
-    def fit(task: Task) -> Solution:
-        return solve(key.plan, task)
-
-    function = jax.vmap(fit, in_axes=(_BATCH_AXES,)) if batched else fit
+def _solver(key: _Key, chunk: int | None, nested: bool) -> Callable[..., Solution]:
+    function = functools.partial(solve, key.plan)
+    if chunk is not None:
+        function = functools.partial(solve_chunks, key.plan, chunk)
     return jax.jit(function, compiler_options=None if nested else COMPILER_OPTIONS)
 
 

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
+from jax.custom_batching import custom_vmap
 
 UNROLL_UP_TO = 4
 
@@ -47,10 +48,12 @@ def over_rows(function: Callable[[Array], Any], rows: Array) -> Any:
     return jax.tree.map(lambda *results: jnp.stack(results), *map(function, rows))
 
 
-def derivatives(function: Callable[[Array], Array], point: Array) -> tuple[Array, Array, Array]:
-    """The value, gradient and Hessian, from one pass through `function`."""
+def derivatives(
+    function: Callable[[Array], Array], point: Array, basis: Array
+) -> tuple[Array, Array, Array]:
+    """The value, and the gradient and Hessian along the columns of `basis`, from one pass."""
     (value, gradient), change = jax.linearize(jax.value_and_grad(function), point)
-    return value, gradient, over_rows(change, jnp.eye(len(point), dtype=point.dtype))[1]
+    return value, product(basis.T, gradient), product(over_rows(change, basis.T)[1], basis)
 
 
 class Axes(NamedTuple):
@@ -104,3 +107,17 @@ def limited_step(slope: Array, curvature: Array, longest: Array) -> Array:
 def select(condition: Array, if_true: Any, if_false: Any) -> Any:
     """`jnp.where` over two pytrees."""
     return jax.tree.map(functools.partial(jnp.where, condition), if_true, if_false)
+
+
+@custom_vmap
+def in_any_dataset(flag: Array) -> Array:
+    """`flag`, or under `vmap` whether it is true for any dataset.
+
+    As a condition it keeps a batched loop to one step count, and lets a batch skip a branch.
+    """
+    return flag
+
+
+@in_any_dataset.def_vmap
+def _(_size: int, _batched: Any, flags: Array) -> tuple[Array, bool]:
+    return in_any_dataset(jnp.any(flags)), False

@@ -8,12 +8,11 @@ import jax
 import jax.numpy as jnp
 import optax
 from jax import Array, lax
-from jax.custom_batching import custom_vmap
 
 from jaxmle.engine import chart as charts
 from jaxmle.engine import verdict
 from jaxmle.engine.chart import Chart, View
-from jaxmle.engine.linalg import select
+from jaxmle.engine.linalg import in_any_dataset, select
 from jaxmle.engine.problem import Problem
 
 
@@ -44,20 +43,6 @@ class _Walker(NamedTuple):
     """The least loss so far."""
 
 
-@custom_vmap
-def _in_any_dataset(flag: Array) -> Array:
-    """`flag`, or under `vmap` whether it is true for any dataset.
-
-    With this as its condition, a batched loop keeps one step count and copies no state.
-    """
-    return flag
-
-
-@_in_any_dataset.def_vmap
-def _(_size: int, _batched: Any, flags: Array) -> tuple[Array, bool]:
-    return _in_any_dataset(jnp.any(flags)), False
-
-
 def inspect_start(problem: Problem, tol: Array) -> Descent:
     """Judge the start without moving, as befits a closed form."""
     origin = jnp.zeros_like(problem.start)
@@ -84,7 +69,7 @@ def descend(
         # An optimiser may back out of a non-finite loss, but not from the start.
         lost = ~view.finite & (jnp.isinf(walker.lowest) | jnp.isnan(jnp.sum(walker.position)))
         running = ~arrived & ~lost & (count < max_steps)
-        any_running = _in_any_dataset(running)
+        any_running = in_any_dataset(running)
 
         def advanced() -> _Walker:
             moved = _advance(problem, stepper, tol, walker, view, gradient, hessian)

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+import jax
 import jax.numpy as jnp
 import optax
 from jax import Array
@@ -32,7 +33,6 @@ def newton() -> optax.GradientTransformationExtraArgs:
     `update` takes the keywords of `optax.lbfgs`: `value`, and `value_fn` from which it takes the
     Hessian. A caller that has the Hessian of the flattened parameters passes `hessian` instead.
 
-    >>> import jax
     >>> def loss(x):
     ...     return jnp.sum(jnp.exp(x) - 2 * x)
     >>> optimizer, x = newton(), jnp.array([-3.0, 3.0])
@@ -68,7 +68,7 @@ def _update(
     if hessian is None:
         if value_fn is None:
             raise TypeError("newton needs `value_fn` or `hessian` as a keyword of `update`.")
-        hessian = linalg.derivatives(lambda flat: value_fn(unravel(flat)), point)[2]
+        hessian = jax.hessian(lambda flat: value_fn(unravel(flat)))(point)
 
     taken = point - state.params
     length = largest(jnp.abs(taken))

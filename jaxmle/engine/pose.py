@@ -75,7 +75,7 @@ def _pose_family(family: Family, plan: Plan, task: Task) -> Posed:
         if task.init:
             start = layout.flatten({**family.estimate(rows, known | task.init), **task.init})
         degenerate = some(own.side(best) != 0)
-        if family.closed_form:  # The optimiser is to find the answer, not be handed it.
+        if plan.displace:
             degenerate |= ~jnp.isfinite(loss(best))
             start = limits.clip(start)
             start = layout.flatten(

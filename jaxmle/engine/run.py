@@ -1,5 +1,7 @@
 """Running the solver on NumPy arrays: one dataset, a stacked batch, or datasets of any lengths."""
 
+import functools
+import math
 import os
 from collections import defaultdict
 from collections.abc import Sequence
@@ -12,14 +14,15 @@ import numpy as np
 from jaxmle.data.sample import Sample
 from jaxmle.engine.compiled import arithmetic, solver
 from jaxmle.engine.solve import Solution
-from jaxmle.engine.task import Plan, Task
+from jaxmle.engine.task import Layout, Plan, Task
 from jaxmle.families.family import Family
 from jaxmle.status import Status
 
-# A block of datasets is solved in one call. On a CPU it should stay in the cache, and hold up few
-# others when one of its datasets is slow. An accelerator wants far more work at once.
-CPU_BLOCK_VALUES, CPU_BLOCK_DATASETS = 2**17, 2**10
-ACCELERATOR_BLOCK_VALUES = 2**24
+# One call solves a block of datasets, a chunk at a time. On a CPU a chunk should stay in the cache,
+# and hold up few others when one of its datasets is slow. An accelerator wants far more at once.
+CPU_BLOCK_VALUES, CPU_CHUNK_VALUES, CPU_CHUNK_DATASETS = 2**20, 2**17, 2**10
+ACCELERATOR_CHUNK_VALUES = 2**24
+CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def run_one(plan: Plan, task: Task) -> Solution:
@@ -27,36 +30,41 @@ def run_one(plan: Plan, task: Task) -> Solution:
     if isinstance(plan.model, Family):
         task = task._replace(sample=_padded(task.sample))
     with arithmetic():
-        return solver(plan, batched=False)(task)
+        return solver(plan)(task)
 
 
 def run_stacked(plan: Plan, task: Task) -> Solution:
-    """Solve datasets of one shape, a block at a time, with a thread for each core."""
-    count = len(jax.tree.leaves(task.sample)[0])
-    if isinstance(plan.model, Family) and task.sample.data.size < CPU_BLOCK_VALUES:
+    """Solve datasets of one shape, with an equal share of them for each core."""
+    if isinstance(plan.model, Family) and task.sample.data.size < CPU_CHUNK_VALUES:
         task = task._replace(sample=_padded(task.sample))
-    values = sum(leaf.size for leaf in jax.tree.leaves(task.sample)) // count
-    size = _block_size(count, values + plan.path_length // 4)
-    solve, device = solver(plan, batched=True), jax.config.jax_default_device
+    count, (chunk, block) = task.count, chunk_and_block(plan, task)
+    share = _round_up(math.ceil(count / _round_up(math.ceil(count / block), CORES)), chunk)
+    solve, device = solver(plan, chunk), jax.config.jax_default_device
 
     def run_block(first: int) -> Solution:
-        # Every block has one shape, and so one compilation: the last repeats a dataset.
-        whole = first + size <= count
-        rows = (
-            slice(first, first + size)
-            if whole
-            else np.arange(first, first + size).clip(0, count - 1)
-        )
-        block = task.map_datasets(lambda array: array[rows])
+        used = min(share, count - first)
+        part = task.map_datasets(lambda stack: _block(stack[first:], chunk, block))
         with arithmetic(), jax.default_device(device):
-            solution = solve(block)
-        return to_numpy(solution, slice(count - first))
+            return to_numpy(solve(part, used), slice(used))
 
-    firsts = range(0, count, size)
-    if len(firsts) == 1:
-        return run_block(0)
-    with ThreadPoolExecutor(min(len(firsts), _cores())) as pool:
-        return _concatenate(list(pool.map(run_block, firsts)))
+    firsts = range(0, count, share)
+    return _concatenate(list((_threads().map if len(firsts) > 1 else map)(run_block, firsts)))
+
+
+def chunk_and_block(plan: Plan, task: Task) -> tuple[int, int]:
+    """How many datasets to solve at once, and in one call. Few sizes mean few compilations."""
+    values = sum(leaf.size for leaf in jax.tree.leaves(task.sample)) // task.count
+    parameters = Layout.of(plan.model, task.known).size
+    values += parameters * (parameters + values // 16) + plan.path_length // 4
+
+    def holding(total: int) -> int:
+        return 1 << max((total // values).bit_length() - 1, 0)
+
+    if jax.default_backend() == "cpu":
+        chunk = min(holding(CPU_CHUNK_VALUES), CPU_CHUNK_DATASETS if task.count > 32 else 16)
+        return chunk, min(holding(CPU_BLOCK_VALUES), 16 * chunk)
+    enough = 4 ** math.ceil(math.log(max(task.count, 256), 4))
+    return (min(holding(ACCELERATOR_CHUNK_VALUES), enough),) * 2
 
 
 def run_each(plan: Plan, tasks: Sequence[Task | str], parameters: int) -> Solution:
@@ -91,8 +99,7 @@ def padded_length(length: int) -> int:
     bits = max(length - 1, 31).bit_length()
     if bits <= 13:
         return 1 << (bits | 1)
-    step = 1 << (bits - (1 if bits <= 16 else 3))
-    return -(-length // step) * step
+    return _round_up(length, 1 << (bits - (1 if bits <= 16 else 3)))
 
 
 def _padded(sample: Sample) -> Sample:
@@ -123,18 +130,39 @@ def _stack(plan: Plan, tasks: list[Any]) -> Task:
     return tasks[0].map_datasets(lambda *arrays: np.array(arrays), *tasks[1:])
 
 
-def _block_size(count: int, values_each: int) -> int:
-    """A power of two; for a small batch, of four, so that few sizes are ever compiled."""
-    if jax.default_backend() == "cpu":
-        most = min(CPU_BLOCK_VALUES // values_each, CPU_BLOCK_DATASETS)
-    else:
-        most = ACCELERATOR_BLOCK_VALUES // values_each
-    enough = 1 << 2 * ((max(count - 1, 15).bit_length() + 1) // 2)
-    return min(1 << max(most.bit_length() - 1, 0), enough)
+def own_copy(stack: np.ndarray) -> np.ndarray:
+    """A copy that the caller cannot change. What the datasets share stays a single row."""
+    if stack.strides[0] == 0:
+        return np.broadcast_to(np.array(stack[0]), stack.shape)
+    return _with_room(stack, len(stack))
 
 
-def _cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+def _block(datasets: np.ndarray, chunk: int, block: int) -> np.ndarray:
+    """The first `block` datasets. If there are fewer, the last is repeated to end a chunk."""
+    if len(datasets) >= block:
+        return datasets[:block]
+    room = _with_room(datasets, block)
+    room[len(datasets) : _round_up(len(datasets), chunk)] = datasets[-1]
+    return room
+
+
+def _with_room(stack: np.ndarray, count: int) -> np.ndarray:
+    """A copy with room for `count` datasets, aligned so that XLA reads it in place."""
+    size = count * stack[0].nbytes
+    memory = np.empty(size + 64, np.uint8)
+    room = memory[-memory.ctypes.data % 64 :][:size].view(stack.dtype)
+    room = room.reshape(count, *stack.shape[1:])
+    room[: len(stack)] = stack
+    return room
+
+
+def _round_up(number: int, step: int) -> int:
+    return -(-number // step) * step
+
+
+@functools.cache
+def _threads() -> ThreadPoolExecutor:
+    return ThreadPoolExecutor(CORES, "jaxmle")
 
 
 def _concatenate(parts: list[Solution]) -> Solution:

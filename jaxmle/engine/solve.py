@@ -1,10 +1,12 @@
 """One dataset from task to solution. Every other kind of fit is this under `vmap`."""
 
+import functools
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jax import Array
+import numpy as np
+from jax import Array, lax
 
 from jaxmle.engine import loop, verdict
 from jaxmle.engine.linalg import some
@@ -33,6 +35,8 @@ class Solution(NamedTuple):
         """With NaN estimates wherever no maximum was found."""
         where = self.theta.__array_namespace__().where
         found = self.status <= Status.BOUNDARY
+        if isinstance(found, np.ndarray) and found.all():
+            return self
         return self._replace(
             theta=where(found[..., None], self.theta, jnp.nan),
             loglik=where(found, self.loglik, jnp.nan),
@@ -72,6 +76,35 @@ def solve(plan: Plan, task: Task) -> Solution:
         distance=jnp.where(view.finite, view.distance(problem.size), jnp.nan),
         path=None if path is None else (path.theta, _total(path.loss, n_obs), path.distance),
     )
+
+
+def solve_chunks(plan: Plan, chunk: int, task: Task, count: Any) -> Solution:
+    """Solve the first `count` datasets of a stack, `chunk` at a time under `vmap`.
+
+    `count` is not compiled in, so one stack's shape serves batches of every size.
+    """
+    axes = task.map_datasets(lambda _: 0)._replace(tol=None, max_steps=None)
+    solve_each = jax.jit(jax.vmap(functools.partial(solve, plan), in_axes=(axes,)))
+    if task.count == chunk:
+        return solve_each(task)
+
+    def solve_chunk(index: Any) -> Solution:
+        return solve_each(
+            task.map_datasets(lambda stack: lax.dynamic_slice_in_dim(stack, index * chunk, chunk))
+        )
+
+    def fill(index: Array, solutions: Solution) -> Solution:
+        return jax.tree.map(
+            lambda stack, part: lax.dynamic_update_slice_in_dim(stack, part, index * chunk, 0),
+            solutions,
+            solve_chunk(index),
+        )
+
+    blank = jax.tree.map(
+        lambda part: jnp.zeros((task.count, *part.shape[1:]), part.dtype),
+        jax.eval_shape(solve_chunk, 0),
+    )
+    return lax.fori_loop(0, -(-count // chunk), fill, blank)
 
 
 def _evaluate(posed: Posed) -> Solution:

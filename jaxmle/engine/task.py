@@ -26,7 +26,9 @@ class Plan(NamedTuple):
     optimizer: optax.GradientTransformation | None
     """None takes the family's closed form."""
     drop_missing: bool
-    path_length: int
+    path_length: int = 0
+    displace: bool = False
+    """Start a family away from its estimate, so that the optimiser is not handed the answer."""
 
 
 class Task(NamedTuple):
@@ -43,6 +45,11 @@ class Task(NamedTuple):
     @property
     def known(self) -> dict[str, Any]:
         return self.fixed | self.sample.per_row
+
+    @property
+    def count(self) -> int:
+        """The number of datasets in a batch."""
+        return len(jax.tree.leaves(self.sample)[0])
 
     def map_datasets(self, function: Callable[..., Any], *others: "Task") -> "Task":
         """`jax.tree.map` over the arrays that differ between datasets: all but the last two."""
@@ -69,12 +76,13 @@ class Layout(NamedTuple):
 
     def unflatten(self, theta: Any) -> dict[str, Any]:
         """Split the last axis of a NumPy or JAX array."""
-        values, start = {}, 0
-        for name, constraint in self.free.items():
-            part = theta[..., start : start + constraint.size]
-            values[name] = part.reshape(theta.shape[:-1] + constraint.shape)[()]
-            start += constraint.size
-        return values
+        # Under `grad`, one split is far cheaper than several slices.
+        ends = np.cumsum([constraint.size for constraint in self.free.values()], dtype=int)
+        parts = theta.__array_namespace__().split(theta, ends[:-1], axis=-1)
+        return {
+            name: part.reshape(theta.shape[:-1] + constraint.shape)[()]
+            for (name, constraint), part in zip(self.free.items(), parts, strict=False)
+        }
 
     def labels(self) -> list[str]:
         """A name for each element of `theta`."""

@@ -4,11 +4,11 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
 
 from jaxmle.constraints import spacing
 from jaxmle.engine.chart import View
-from jaxmle.engine.linalg import largest, over_rows, product, some, total
+from jaxmle.engine.linalg import in_any_dataset, largest, over_rows, product, some, total
 from jaxmle.engine.problem import Problem
 from jaxmle.status import Status
 
@@ -34,7 +34,19 @@ def has_arrived(problem: Problem, view: View, tol: Array) -> Array:
 
 
 def judge(problem: Problem, view: View, arrived: Array, tol: Array) -> Verdict:
-    """The verdict on the point where the loop ended. Later findings overrule earlier ones."""
+    """The verdict on the point where the loop ended."""
+    if problem.smoothed is not None or not problem.regular:
+        return _diagnose(problem, view, arrived, tol)
+    # Most batches hold only ordinary maxima, and skip the diagnosis.
+    odd = ~arrived | some((_towards_limit(problem, view) != 0) | view.flat) | _is_spike(view)
+    ordinary = Verdict(jnp.array(Status.CONVERGED, int), view.theta, jnp.zeros_like(view.flat, int))
+    return lax.cond(
+        in_any_dataset(odd), lambda: _diagnose(problem, view, arrived, tol), lambda: ordinary
+    )
+
+
+def _diagnose(problem: Problem, view: View, arrived: Array, tol: Array) -> Verdict:
+    """Look for each kind of trouble. Later findings overrule earlier ones."""
     limits, theta = problem.limits, view.theta
     if problem.smoothed is None:
         to_limit = _towards_limit(problem, view)
@@ -146,8 +158,12 @@ def _collapsed(problem: Problem, view: View, arrived: Array) -> Array:
         (1 + jnp.abs(view.theta)) / (1 + jnp.abs(problem.start)),
     )
     far = (change > 1e80) | (change < 1e-80)
-    # Or the density is narrower than the spacing of the numbers that locate it.
-    spike = arrived & (total(view.curvature * view.resolution**2) > 1)
+    spike = arrived & _is_spike(view)
     narrowed = limits.bounded & ((change > 1e8) | (change < 1e-8))
     found = (~arrived & far) | (spike & (narrowed | ~some(narrowed)))
     return found * jnp.where(view.theta < problem.start, -1, 1)
+
+
+def _is_spike(view: View) -> Array:
+    """Is the density narrower than the spacing of the numbers that locate it?"""
+    return total(view.curvature * view.resolution**2) > 1

@@ -13,9 +13,11 @@ from jaxmle.model import Params
 from jaxmle.special import deviance, log_gamma_peak, polynomial
 
 # The best shape solves log(shape) - digamma(shape) = spread. This rational function of the spread
-# is a fit to shape * spread, good to 1e-5 for shapes above 0.08 and to 0.4% below.
-_TOP = (0.5, 1.573461, 1.530364, 0.3639326, 0.01150414)
-_BOTTOM = (1.0, 2.81404, 2.225128, 0.4137859, 0.01150414)
+# is a fit to shape * spread, good to 4e-10 for shapes above 0.05 and to 0.1% below.
+_TOP = (0.5, 3.82000584488, 13.17052402339, 24.32757017152, 23.15673168941, 10.07093537513,
+        1.760286352606, 0.1060963066462, 0.001669026536264, 3.142664007365e-06)  # fmt: skip
+_BOTTOM = (1.0, 7.306678418512, 24.01659274166, 41.52096822876, 35.45438015456, 13.46484331933,
+           2.071348988185, 0.113498936096, 0.001692482731586, 3.142664007365e-06)  # fmt: skip
 
 
 class Gamma(Family):

@@ -49,9 +49,12 @@ class Weibull(Family):
             gaps = log_ratio(rows.x, known["scale"])
             shape = jnp.sqrt((_VARIANCE + np.euler_gamma**2) / rows.mean(gaps**2))
             return {"shape": _tamed(shape, jnp.max(gaps), rows)}
+        if "shape" in known:
+            shape = rows.mean(known["shape"])
+            return {"scale": top * _tilted_moment(0, shape, logs) ** (1 / shape)}
         shape = _tamed(jnp.sqrt(_VARIANCE / rows.mean((logs.x - mean_log) ** 2)), -mean_log, rows)
-        shape = rows.mean(known.get("shape", shape))
-        return {"shape": shape, "scale": top * _tilted_moment(0, shape, logs) ** (1 / shape)}
+        shape, log_moment = _corrected(shape, logs, mean_log)
+        return {"shape": shape, "scale": top * jnp.exp(log_moment / shape)}
 
 
 def _logs(rows: Rows) -> tuple[Array, Rows, Array]:
@@ -73,6 +76,23 @@ def _tilted_moment(power: int, shape: Array, logs: Rows) -> Array:
 @_tilted_moment.defjvp
 def _(power: int, primals: Any, tangents: Any) -> tuple[Array, Array]:
     return _tilted_moment(power, *primals), _tilted_moment(power + 1, *primals) * tangents[0]
+
+
+def _corrected(shape: Array, logs: Rows, mean_log: Array) -> tuple[Array, Array]:
+    """The one-step estimate from `shape`, and the log of the tilted mean there, by expansion.
+
+    With cumulants k1, k2, k3 of the tilted logs, the best shape has k1 - 1 / shape = mean_log.
+    Halley's correction towards it takes one pass over the rows, and saves the optimiser two.
+    """
+    m0, m1, m2, m3 = (_tilted_moment(power, shape, logs) for power in range(4))
+    k1 = m1 / m0
+    k2 = m2 / m0 - k1 * k1
+    k3 = m3 / m0 - k1 * (k1 * k1 + 3 * k2)
+    score, slope, bend = k1 - 1 / shape - mean_log, k2 + shape**-2, k3 - 2 * shape**-3
+    step = jnp.clip(-score / (slope - score / slope * bend / 2), -shape / 3, shape / 3)
+    log_moment = jnp.log(m0) + step * (k1 + step * (k2 / 2 + step * k3 / 6))
+    constant = jnp.isinf(shape)
+    return jnp.where(constant, shape, shape + step), jnp.where(constant, 0.0, log_moment)
 
 
 def _tamed(shape: Array, highest_log: Array, rows: Rows) -> Array:
