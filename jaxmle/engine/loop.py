@@ -8,12 +8,15 @@ import jax
 import jax.numpy as jnp
 import optax
 from jax import Array, lax
+from jax.typing import ArrayLike
 
 from jaxmle.engine import chart as charts
 from jaxmle.engine import verdict
 from jaxmle.engine.chart import Chart, View
 from jaxmle.engine.linalg import in_any_dataset, select
 from jaxmle.engine.problem import Problem
+
+PATIENCE = 30
 
 
 class Path(NamedTuple):
@@ -34,13 +37,34 @@ class Descent(NamedTuple):
 
 
 class _Walker(NamedTuple):
+    """An optimiser's progress in one chart."""
+
     chart: Chart
     position: Array
     state: optax.OptState
     width: Array
     """The relative width over which kinks are rounded."""
+    zoom: Array
+    """Caps the units of a chart. It grows after steady progress and shrinks after setbacks."""
+    best: Array
+    """The position of the least loss."""
     lowest: Array
-    """The least loss so far."""
+    """That loss; infinite until the chart has been drawn from a sharp view."""
+    setbacks: Array
+    """How many steps ended above it."""
+
+
+def _set_out(
+    chart: Chart,
+    position: Array,
+    optimizer: optax.GradientTransformation,
+    width: ArrayLike = 1.0,
+    zoom: ArrayLike = 1.0,
+    lowest: ArrayLike = jnp.inf,
+) -> _Walker:
+    width, zoom, lowest = (jnp.asarray(number, float) for number in (width, zoom, lowest))
+    state = optimizer.init(position)
+    return _Walker(chart, position, state, width, zoom, position, lowest, jnp.zeros(()))
 
 
 def inspect_start(problem: Problem, tol: Array) -> Descent:
@@ -82,9 +106,7 @@ def descend(
         descent = Descent(view, arrived, before.steps + running, path)
         return count + 1, any_running, lax.cond(any_running, advanced, lambda: walker), descent
 
-    walker = _Walker(
-        charts.first_chart(problem), origin, stepper.init(origin), jnp.ones(()), jnp.array(jnp.inf)
-    )
+    walker = _set_out(charts.first_chart(problem), origin, stepper)
     # The loop takes the first look too, so that the likelihood is compiled only once.
     blank = Descent(View.blank(origin), jnp.array(False), jnp.zeros((), int), None)
     if path_length:
@@ -110,39 +132,58 @@ def _advance(
     gradient: Array,
     hessian: Array,
 ) -> _Walker:
-    """One step of the optimiser, which starts afresh in a new chart when the old one is outgrown."""
-    # Only redraw at the best point so far: elsewhere the optimiser may need its state to get back.
-    best = view.finite & (view.loss <= walker.lowest + 1e-14 * jnp.abs(walker.lowest))
+    """One step of the optimiser, which starts afresh in a new chart when the old is outgrown."""
     outgrown = charts.is_outgrown(walker.chart, view, walker.position, hessian)
-    zoom = jnp.minimum(10 * walker.width, 1.0)
-    new_chart, new_gradient, new_hessian = charts.redraw(problem, view, tol, zoom)
-    origin = jnp.zeros_like(walker.position)
-    chart, position, state, gradient, hessian = select(
-        best & (outgrown | jnp.isinf(walker.lowest)),
-        (new_chart, origin, optimizer.init(origin), new_gradient, new_hessian),
-        (walker.chart, walker.position, walker.state, gradient, hessian),
+    outgrown |= jnp.isinf(walker.lowest)
+    improved = view.finite & (view.loss <= walker.lowest + 1e-14 * jnp.abs(walker.lowest))
+    walker = select(
+        improved,
+        walker._replace(best=walker.position, lowest=view.loss),
+        walker._replace(setbacks=walker.setbacks + 1),
     )
-    loss = _loss_at_width(problem, walker.width)
+    # Only redraw at the best point so far: elsewhere the optimiser may need its state to get back.
+    zoom = jnp.minimum(walker.zoom * jnp.where(walker.setbacks > 0, 0.5, 2.0), 1.0)
+    chart, *derivatives = charts.redraw(problem, view, tol, zoom)
+    origin, lowest = jnp.zeros_like(gradient), jnp.where(view.sharp, view.loss, jnp.inf)
+    afresh = _set_out(chart, origin, optimizer, walker.width, zoom, lowest)
+    walker, gradient, hessian = select(
+        improved & outgrown, (afresh, *derivatives), (walker, gradient, hessian)
+    )
+    moved = _step(problem, optimizer, walker, view.loss, gradient, hessian)
+    # A blurred view gives a better chart, but no step worth taking.
+    moved = select(jnp.isinf(walker.lowest), walker, moved)
+    if problem.smoothed is None:
+        return moved
+    # Steps across a kink can cycle for ever, so after many setbacks, go back and take shorter ones.
+    retry = _set_out(walker.chart, walker.best, optimizer, walker.width, walker.zoom / 16)
+    moved = select(walker.setbacks > PATIENCE, retry, moved)
+    # Once the rounded loss is minimised, sharpen it instead of stepping.
+    sharper = _set_out(walker.chart, walker.position, optimizer, walker.width / 10, walker.width)
+    return select(view.distance(problem.size) < walker.width / 10, sharper, moved)
+
+
+def _step(
+    problem: Problem,
+    optimizer: optax.GradientTransformationExtraArgs,
+    walker: _Walker,
+    value: Array,
+    gradient: Array,
+    hessian: Array,
+) -> _Walker:
+    chart, loss = walker.chart, _loss_at_width(problem, walker.width)
 
     # optax's line searches refuse any keyword that `value_fn` does not name.
     def value_fn(position: Array, hessian: Array | None = None) -> Array:
-        value = loss(chart.theta(problem.limits, position)) / chart.height
-        return value
+        return loss(chart.theta(problem.limits, position)) / chart.height
 
     gradient = gradient / chart.height
     updates, state = optimizer.update(
         gradient,
-        state,
-        position,
-        value=view.loss / chart.height,
+        walker.state,
+        walker.position,
+        value=value / chart.height,
         grad=gradient,
         value_fn=value_fn,
         hessian=hessian / chart.height,
     )
-    lowest = jnp.where(best, view.loss, walker.lowest)
-    moved = _Walker(chart, position + updates, state, walker.width, lowest)
-    if problem.smoothed is None:
-        return moved
-    # Once the rounded loss is minimised, sharpen it instead of stepping.
-    sharper = walker._replace(width=walker.width / 10, lowest=jnp.array(jnp.inf))
-    return select(view.distance(problem.size) < walker.width / 10, sharper, moved)
+    return walker._replace(position=walker.position + updates, state=state)

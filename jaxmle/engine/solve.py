@@ -63,7 +63,9 @@ def solve(plan: Plan, task: Task) -> Solution:
     variances = posed.variances(theta)
     cov = verdict.covariance(problem, view) / n_obs if variances is None else jnp.diag(variances)
     has_error = (status <= Status.BOUNDARY) & (heading == 0)
-    loss = view.loss if problem.smoothed is None else problem.loss(theta)
+    # The loop's last loss is not the answer's when a kink was rounded, or an edge was only neared.
+    exact = problem.smoothed is None and posed.edges is None
+    loss = view.loss if exact else problem.loss(theta)
     path = descent.path
     return Solution(
         theta=theta,

@@ -93,8 +93,11 @@ def _towards_limit(problem: Problem, view: View) -> Array:
 
 
 def _margin(problem: Problem, theta: Array, tol: Array) -> Array:
-    """`tol` standard errors, for a loss whose Hessian cannot give them."""
-    return jnp.maximum(tol * problem.unit(theta) / jnp.sqrt(problem.size), 4 * spacing(theta))
+    """`tol` standard errors, for a loss whose Hessian cannot give them; or what float64 allows."""
+    unit = problem.unit(theta)
+    # A location that rounding blurs blurs the other parameters too.
+    blur = jnp.minimum(4 * largest(spacing(theta) / unit), 1e-6)
+    return jnp.maximum(unit * jnp.maximum(tol / jnp.sqrt(problem.size), blur), 4 * spacing(theta))
 
 
 def _is_bracketed(problem: Problem, theta: Array, tol: Array) -> Array:

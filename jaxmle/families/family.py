@@ -58,7 +58,7 @@ class Family(abc.ABC):
         return {}
 
     def units(self, params: Params) -> Params:
-        """The size of a large move in each parameter whose range does not give one."""
+        """The size of a large move in each parameter, where it is not one e-fold of its range."""
         return {}
 
     def variances(self, params: Params, rows: Rows) -> Params | None:

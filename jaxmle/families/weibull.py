@@ -56,6 +56,9 @@ class Weibull(Family):
         shape, log_moment = _corrected(shape, logs, mean_log)
         return {"shape": shape, "scale": top * jnp.exp(log_moment / shape)}
 
+    def units(self, params: Params) -> Params:
+        return {"scale": params["scale"] / jnp.maximum(params["shape"], 1.0)}
+
 
 def _logs(rows: Rows) -> tuple[Array, Rows, Array]:
     """Logs relative to the largest value, so that no power of them overflows."""
