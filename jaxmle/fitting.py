@@ -7,12 +7,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
-from jax.ad_checkpoint import checkpoint_name
+from jax.extend.core import get_opaque_trace_state
 
 from jaxmle.batching import read_batch
-from jaxmle.data.arrays import is_traced
 from jaxmle.engine.compiled import arithmetic, solver
-from jaxmle.engine.run import chunk_and_block, own_copy, run_each, run_one, run_stacked, to_numpy
+from jaxmle.engine.run import chunk_and_block, own_copy, run_each, run_one, run_stacked
 from jaxmle.engine.solve import Solution, refuse_derivatives
 from jaxmle.engine.task import Layout, Plan, Task
 from jaxmle.engine.verdict import DEFAULT_TOL
@@ -65,7 +64,7 @@ def fit(
     >>> fit("binomial", [60], fixed={"trials": 100}).params["p"]
     np.float64(0.6)
     """
-    transformed = _is_transformed((data, weights, fixed, bounds, init))
+    transformed = _is_transformed()
     request = read_request(
         model, weights, fixed, bounds, init, optimizer, max_steps, tol, trace, missing
     )
@@ -76,10 +75,7 @@ def fit(
         return Fit.of(plan, task, _solve_traced(plan, task, batched=False))
 
     task, plan = checked(plan, task), plan._replace(drop_missing=False)
-    solution = run_one(plan, task)
-    if _is_transformed(solution):
-        return Fit.of(plan, task, solution.without_failures())
-    result = Fit.of(plan, task.map_datasets(np.array), to_numpy(solution))
+    result = Fit.of(plan, task.map_datasets(np.array), run_one(plan, task))
     if result.status == Status.INVALID_DATA:
         raise DataError(result.message)
     if throw and not result.converged:
@@ -111,7 +107,7 @@ def fit_many(
     >>> fits.params["rate"], fits.converged
     (array([0.5 , 0.25,  nan]), array([ True,  True, False]))
     """
-    transformed = _is_transformed((datasets, weights, fixed, bounds, init))
+    transformed = _is_transformed()
     request = read_request(
         model, weights, fixed, bounds, init, optimizer, max_steps, tol, trace, missing
     )
@@ -130,10 +126,11 @@ def fit_many(
     return Fit.of_each(plan, layout, tasks, solution)
 
 
-def _is_transformed(arguments: Any) -> bool:
+def _is_transformed() -> bool:
     """Is this call under the user's `jit`, `vmap` or `grad`? If so, it needs their float64."""
-    # Under `jit` even a constant is traced.
-    transformed = is_traced((arguments, checkpoint_name(False, "probe")))
+    with jax.core.eval_context():
+        plain = get_opaque_trace_state()
+    transformed = get_opaque_trace_state() != plain
     if transformed and not jax.config.jax_enable_x64:
         raise RuntimeError(
             "jaxmle works in float64. To call it under jax.jit, jax.vmap or jax.grad, add this "
@@ -144,11 +141,12 @@ def _is_transformed(arguments: Any) -> bool:
 
 def _solve_traced(plan: Plan, task: Task, batched: bool) -> Solution:
     with arithmetic():
-        task = refuse_derivatives(task)
-        if not batched:
-            return solver(plan, nested=True)(task).without_failures()
-        chunk = min(chunk_and_block(plan, task)[0], task.count)
-        return solver(plan, chunk, nested=True)(task, task.count).without_failures()
+        if batched:
+            chunk = min(chunk_and_block(plan, task)[0], task.count)
+            solution = solver(plan, chunk, nested=True)(task, task.count)
+        else:
+            solution = solver(plan, nested=True)(task)
+        return refuse_derivatives(solution).without_failures()
 
 
 def _fit_each_traced(plan: Plan, tasks: list[Task | str]) -> Fit:

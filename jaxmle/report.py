@@ -39,7 +39,7 @@ def message(fit: Fit) -> str:
         case Status.NO_MAXIMUM:
             ways = {-1: "falls", 1: "rises"}
             moves = _listed([f"{fit.free[i]} {ways[solution.heading[i]]}" for i in named])
-            return f"{_degeneracy(fit)}The likelihood keeps climbing as {moves}."
+            return _degeneracy(fit) or f"The likelihood keeps climbing as {moves}."
         case Status.NOT_IDENTIFIED:
             return (
                 f"The data cannot determine {names}: other values fit equally well. "
@@ -72,12 +72,12 @@ def _degeneracy(fit: Fit) -> str:
         return ""
     x = task.sample.data
     if len(x) == 1:
-        return (
-            "One observation says nothing about the spread. " if x[0] else "The only value is 0. "
-        )
-    if np.ptp(x) <= 16 * np.spacing(abs(x[0])):
-        return f"All {len(x):,} values equal {x[0]:g}{', but for rounding' * bool(np.ptp(x))}. "
-    return ""
+        cause = "There is only one observation" + ", and it is 0" * (not x[0])
+    elif np.ptp(x) <= 16 * np.spacing(abs(x[0])):
+        cause = f"All {len(x):,} values equal {x[0]:g}{', but for rounding' * bool(np.ptp(x))}"
+    else:
+        return ""
+    return f"{cause}, so the likelihood grows without limit as the density narrows to a spike."
 
 
 def _complaint(fit: Fit) -> str:

@@ -74,6 +74,11 @@ class View(NamedTuple):
         return -product(self.basis, slope / jnp.abs(self.curvature))
 
     @property
+    def blur(self) -> Array:
+        """The squared length of the least possible move, against the spread of one observation."""
+        return total(jnp.where(self.flat, 0.0, jnp.abs(self.curvature) * self.resolution**2))
+
+    @property
     def finite(self) -> Array:
         return jnp.isfinite(self.loss + total(self.raw_slope + self.curvature))
 
@@ -93,14 +98,14 @@ def look(
         chart.basis,
     )
     theta = chart.theta(problem.limits, position)
-    axes = linalg.conjugate_axes(hessian)
+    floor = jnp.full_like(gradient, TINY)
+    if not problem.regular:
+        shares = chart.inverse * linalg.diagonal_of(chart.basis)
+        floor += FLAT_SHARE * product((shares * shares).T, jnp.abs(linalg.diagonal_of(hessian)))
+    axes = linalg.conjugate_axes(hessian, None if problem.regular else floor)
     basis, inverse = product(chart.basis, axes.basis), product(axes.inverse, chart.inverse)
     raw_slope = product(axes.basis.T, gradient)
 
-    floor = jnp.full_like(gradient, TINY)
-    if not problem.regular:
-        shares = inverse * linalg.diagonal_of(basis)
-        floor += FLAT_SHARE * product((shares * shares).T, jnp.abs(axes.curvature))
     flat = jnp.abs(axes.curvature) <= floor
     curvature = jnp.where(flat, floor, axes.curvature)
 
@@ -109,6 +114,8 @@ def look(
     slope = jnp.where(jnp.abs(raw_slope) <= noise, 0.0, raw_slope)
     sharp = ~some(jnp.abs(curvature) < 1e-8 * jnp.abs(linalg.diagonal_of(hessian)))
     view = View(theta, value, basis, inverse, raw_slope, slope, curvature, resolution, flat, sharp)
+    if not problem.regular:
+        hessian += jnp.diag(flat * floor)
     return view, product(axes.inverse.T, slope), hessian
 
 

@@ -65,11 +65,12 @@ class Axes(NamedTuple):
     curvature: Array
 
 
-def conjugate_axes(hessian: Array) -> Axes:
+def conjugate_axes(hessian: Array, least_pivots: Array | None = None) -> Axes:
     """Diagonalise by symmetric elimination, which is blind to the scale of each parameter.
 
     Exact for a positive definite matrix. For any other, a pivot too small for its row is raised,
     as in a modified Cholesky factorisation, and some curvature comes out negative or zero.
+    `least_pivots` keeps one that is mere rounding noise from tilting the other axes.
     """
     size = len(hessian)
     index, identity = jnp.arange(size), jnp.eye(size, dtype=hessian.dtype)
@@ -80,6 +81,8 @@ def conjugate_axes(hessian: Array) -> Axes:
         diagonal = jnp.abs(diagonal_of(matrix))
         stable = largest(row * (row / jnp.where(diagonal > 0, diagonal, 1.0))) / 4
         pivot = jnp.maximum(diagonal[j], stable)
+        if least_pivots is not None:
+            pivot = jnp.maximum(pivot, least_pivots[j])
         shear = row / jnp.where(pivot > 0, jnp.where(matrix[j, j] < 0, -pivot, pivot), 1.0)
         return (
             matrix - row[:, None] * shear,

@@ -13,7 +13,7 @@ from jax.typing import ArrayLike
 from jaxmle.engine import chart as charts
 from jaxmle.engine import verdict
 from jaxmle.engine.chart import Chart, View
-from jaxmle.engine.linalg import in_any_dataset, select
+from jaxmle.engine.linalg import in_any_dataset, largest, select
 from jaxmle.engine.problem import Problem
 
 PATIENCE = 30
@@ -31,6 +31,8 @@ class Descent(NamedTuple):
     """Where the loop ended."""
 
     view: View
+    best: Array
+    """The parameters with the least loss that it met."""
     arrived: Array
     steps: Array
     path: Path | None
@@ -49,9 +51,12 @@ class _Walker(NamedTuple):
     best: Array
     """The position of the least loss."""
     lowest: Array
-    """That loss; infinite until the chart has been drawn from a sharp view."""
+    """That loss; infinite before the first look."""
+    nearest: Array
+    """The distance left from there."""
     setbacks: Array
     """How many steps ended above it."""
+    looking_again: Array
 
 
 def _set_out(
@@ -60,18 +65,18 @@ def _set_out(
     optimizer: optax.GradientTransformation,
     width: ArrayLike = 1.0,
     zoom: ArrayLike = 1.0,
-    lowest: ArrayLike = jnp.inf,
 ) -> _Walker:
-    width, zoom, lowest = (jnp.asarray(number, float) for number in (width, zoom, lowest))
+    width, zoom, far, none = (jnp.asarray(number, float) for number in (width, zoom, jnp.inf, 0))
     state = optimizer.init(position)
-    return _Walker(chart, position, state, width, zoom, position, lowest, jnp.zeros(()))
+    return _Walker(chart, position, state, width, zoom, position, far, far, none, jnp.array(False))
 
 
 def inspect_start(problem: Problem, tol: Array) -> Descent:
     """Judge the start without moving, as befits a closed form."""
     origin = jnp.zeros_like(problem.start)
     view = charts.look(problem, problem.loss, charts.first_chart(problem), origin)[0]
-    return Descent(view, verdict.has_arrived(problem, view, tol), jnp.zeros((), int), None)
+    arrived = verdict.has_arrived(problem, view, tol)
+    return Descent(view, view.theta, arrived, jnp.zeros((), int), None)
 
 
 def descend(
@@ -103,16 +108,17 @@ def descend(
         if path is not None:
             row = Path(view.theta, problem.loss(view.theta), view.distance(problem.size, raw=True))
             path = jax.tree.map(lambda rows, new: rows.at[count].set(new), path, row)
-        descent = Descent(view, arrived, before.steps + running, path)
+        descent = Descent(view, origin, arrived, before.steps + running, path)
         return count + 1, any_running, lax.cond(any_running, advanced, lambda: walker), descent
 
     walker = _set_out(charts.first_chart(problem), origin, stepper)
     # The loop takes the first look too, so that the likelihood is compiled only once.
-    blank = Descent(View.blank(origin), jnp.array(False), jnp.zeros((), int), None)
+    blank = Descent(View.blank(origin), origin, jnp.array(False), jnp.zeros((), int), None)
     if path_length:
         column = jnp.zeros(path_length)
         blank = blank._replace(path=Path(column[:, None] + origin, column, column))
-    descent = lax.while_loop(lambda carry: carry[1], turn, (0, True, walker, blank))[3]
+    _, _, walker, descent = lax.while_loop(lambda carry: carry[1], turn, (0, True, walker, blank))
+    descent = descent._replace(best=walker.chart.theta(problem.limits, walker.best))
     rows = jnp.minimum(jnp.arange(path_length), descent.steps)
     return descent._replace(path=jax.tree.map(lambda column: column[rows], descent.path))
 
@@ -135,31 +141,47 @@ def _advance(
     """One step of the optimiser, which starts afresh in a new chart when the old is outgrown."""
     outgrown = charts.is_outgrown(walker.chart, view, walker.position, hessian)
     outgrown |= jnp.isinf(walker.lowest)
-    improved = view.finite & (view.loss <= walker.lowest + 1e-14 * jnp.abs(walker.lowest))
+    distance = view.distance(problem.size)
+    # Close to the minimum, rounding hides a gain in the loss but not in the distance.
+    unclear = jnp.abs(view.loss - walker.lowest) < 1e-13 * (1 + jnp.abs(view.loss))
+    improved = view.finite & jnp.where(
+        unclear, distance <= walker.nearest, view.loss < walker.lowest
+    )
     walker = select(
         improved,
-        walker._replace(best=walker.position, lowest=view.loss),
+        walker._replace(best=walker.position, lowest=view.loss, nearest=distance),
         walker._replace(setbacks=walker.setbacks + 1),
     )
     # Only redraw at the best point so far: elsewhere the optimiser may need its state to get back.
-    zoom = jnp.minimum(walker.zoom * jnp.where(walker.setbacks > 0, 0.5, 2.0), 1.0)
+    zoom = _next_zoom(problem, walker, view.theta)
     chart, *derivatives = charts.redraw(problem, view, tol, zoom)
-    origin, lowest = jnp.zeros_like(gradient), jnp.where(view.sharp, view.loss, jnp.inf)
-    afresh = _set_out(chart, origin, optimizer, walker.width, zoom, lowest)
+    afresh = _set_out(chart, jnp.zeros_like(gradient), optimizer, walker.width, zoom)
+    afresh = afresh._replace(lowest=view.loss, nearest=distance)
+    look_again = improved & ~view.sharp & ~walker.looking_again
     walker, gradient, hessian = select(
         improved & outgrown, (afresh, *derivatives), (walker, gradient, hessian)
     )
     moved = _step(problem, optimizer, walker, view.loss, gradient, hessian)
     # A blurred view gives a better chart, but no step worth taking.
-    moved = select(jnp.isinf(walker.lowest), walker, moved)
-    if problem.smoothed is None:
-        return moved
-    # Steps across a kink can cycle for ever, so after many setbacks, go back and take shorter ones.
+    moved = select(
+        look_again, walker._replace(lowest=jnp.array(jnp.inf), looking_again=look_again), moved
+    )
+    # Steps of a fixed length circle the minimum for ever, so go back and take shorter ones.
     retry = _set_out(walker.chart, walker.best, optimizer, walker.width, walker.zoom / 16)
     moved = select(walker.setbacks > PATIENCE, retry, moved)
+    if problem.smoothed is None:
+        return moved
     # Once the rounded loss is minimised, sharpen it instead of stepping.
     sharper = _set_out(walker.chart, walker.position, optimizer, walker.width / 10, walker.width)
-    return select(view.distance(problem.size) < walker.width / 10, sharper, moved)
+    return select(distance < walker.width / 10, sharper, moved)
+
+
+def _next_zoom(problem: Problem, walker: _Walker, theta: Array) -> Array:
+    """Like a trust radius, it grows past 1 only while the optimiser makes use of it."""
+    legs = walker.chart.basis * walker.position
+    used = largest(largest(jnp.abs(legs.T) * (problem.limits.slope(theta) / problem.unit(theta))))
+    zoom = walker.zoom * jnp.where(walker.setbacks > 0, 0.5, 2.0)
+    return jnp.minimum(zoom, jnp.maximum(8 * used, 1.0))
 
 
 def _step(

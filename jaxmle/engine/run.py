@@ -26,11 +26,10 @@ CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os
 
 
 def run_one(plan: Plan, task: Task) -> Solution:
-    """The result is traced only if a custom model closes over the caller's tracers."""
     if isinstance(plan.model, Family):
         task = task._replace(sample=_padded(task.sample))
     with arithmetic():
-        return solver(plan)(task)
+        return _to_numpy(solver(plan)(task))
 
 
 def run_stacked(plan: Plan, task: Task) -> Solution:
@@ -45,7 +44,7 @@ def run_stacked(plan: Plan, task: Task) -> Solution:
         used = min(share, count - first)
         part = task.map_datasets(lambda stack: _block(stack[first:], chunk, block))
         with arithmetic(), jax.default_device(device):
-            return to_numpy(solve(part, used), slice(used))
+            return _to_numpy(solve(part, used), slice(used))
 
     firsts = range(0, count, share)
     return _concatenate(list((_threads().map if len(firsts) > 1 else map)(run_block, firsts)))
@@ -82,7 +81,7 @@ def run_each(plan: Plan, tasks: Sequence[Task | str], parameters: int) -> Soluti
     return jax.tree.map(lambda array: array[order], _concatenate(parts))
 
 
-def to_numpy(solution: Solution, datasets: Any = ...) -> Solution:
+def _to_numpy(solution: Solution, datasets: Any = ...) -> Solution:
     """Fetch the `datasets` of a solution, with its path cut after the last step."""
     solution = jax.tree.map(lambda array: np.asarray(array)[datasets], solution)
     if solution.path is None:

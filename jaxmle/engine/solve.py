@@ -53,7 +53,7 @@ def solve(plan: Plan, task: Task) -> Solution:
     else:
         descent = loop.descend(problem, plan.optimizer, task.tol, task.max_steps, plan.path_length)
     view = descent.view
-    status, theta, heading = verdict.judge(problem, view, descent.arrived, task.tol)
+    status, theta, heading = verdict.judge(problem, view, descent.best, descent.arrived, task.tol)
     if posed.edges is not None:
         on_boundary = status == Status.BOUNDARY
         heading = jnp.where(on_boundary & (posed.edges.side(theta) != 0), 0, heading)
@@ -124,9 +124,9 @@ def _total(loss: Array, n_obs: Array) -> Array:
 
 
 @jax.custom_jvp
-def refuse_derivatives(task: Task) -> Task:
+def refuse_derivatives(solution: Solution) -> Solution:
     """Derivatives of the loop's steps would be near those of the estimate, but silently wrong."""
-    return task
+    return solution
 
 
 @refuse_derivatives.defjvp

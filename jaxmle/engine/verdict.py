@@ -29,23 +29,25 @@ def has_arrived(problem: Problem, view: View, tol: Array) -> Array:
         return _is_bracketed(problem, view.theta, tol)
     # A loose tolerance cannot tell a maximum at a limit from one near it.
     tol = jnp.where(some(_towards_limit(problem, view) != 0), jnp.minimum(tol, DEFAULT_TOL), tol)
+    # What rounding leaves in one parameter shows, squared, in the slopes of the others.
+    tol += jnp.sqrt(problem.size) * jnp.minimum(view.blur, 1.0)
     convex = ~some(view.curvature < 0)
     return view.finite & view.sharp & convex & (view.distance(problem.size) <= tol)
 
 
-def judge(problem: Problem, view: View, arrived: Array, tol: Array) -> Verdict:
-    """The verdict on the point where the loop ended."""
+def judge(problem: Problem, view: View, best: Array, arrived: Array, tol: Array) -> Verdict:
+    """The verdict on the point where the loop ended, having met its least loss at `best`."""
     if problem.smoothed is not None or not problem.regular:
-        return _diagnose(problem, view, arrived, tol)
+        return _diagnose(problem, view, best, arrived, tol)
     # Most batches hold only ordinary maxima, and skip the diagnosis.
-    odd = ~arrived | some((_towards_limit(problem, view) != 0) | view.flat) | _is_spike(view)
+    odd = ~arrived | some((_towards_limit(problem, view) != 0) | view.flat) | (view.blur > 1)
     ordinary = Verdict(jnp.array(Status.CONVERGED, int), view.theta, jnp.zeros_like(view.flat, int))
     return lax.cond(
-        in_any_dataset(odd), lambda: _diagnose(problem, view, arrived, tol), lambda: ordinary
+        in_any_dataset(odd), lambda: _diagnose(problem, view, best, arrived, tol), lambda: ordinary
     )
 
 
-def _diagnose(problem: Problem, view: View, arrived: Array, tol: Array) -> Verdict:
+def _diagnose(problem: Problem, view: View, best: Array, arrived: Array, tol: Array) -> Verdict:
     """Look for each kind of trouble. Later findings overrule earlier ones."""
     limits, theta = problem.limits, view.theta
     if problem.smoothed is None:
@@ -61,7 +63,7 @@ def _diagnose(problem: Problem, view: View, arrived: Array, tol: Array) -> Verdi
         findings.append((Status.NOT_IDENTIFIED, arrived * _involved(view, flat * 1)))
         if not problem.regular:
             findings += [(kind, arrived * found) for kind, found in _probe(problem, view, to_limit)]
-        findings.append((Status.NO_MAXIMUM, _collapsed(problem, view, arrived)))
+        findings.append((Status.NO_MAXIMUM, _collapsed(problem, view, best, arrived)))
     # A family starts on a limit only when the data put the answer there.
     degenerate = ~jnp.isfinite(view.loss) * limits.side(problem.start)
     findings.append((Status.NO_MAXIMUM, degenerate))
@@ -152,21 +154,17 @@ def _involved(view: View, directions: Array) -> Array:
     return total(jnp.where(directions != 0, parts * directions, 0).T).astype(int).clip(-1, 1)
 
 
-def _collapsed(problem: Problem, view: View, arrived: Array) -> Array:
+def _collapsed(problem: Problem, view: View, best: Array, arrived: Array) -> Array:
     """The parameters that an unbounded likelihood has driven to the end of float64."""
     limits = problem.limits
     change = jnp.where(
         limits.bounded,
-        limits.slope(view.theta) / limits.slope(problem.start),
-        (1 + jnp.abs(view.theta)) / (1 + jnp.abs(problem.start)),
+        limits.slope(best) / limits.slope(problem.start),
+        (1 + jnp.abs(best)) / (1 + jnp.abs(problem.start)),
     )
-    far = (change > 1e80) | (change < 1e-80)
-    spike = arrived & _is_spike(view)
+    far = ((change > 1e40) | (change < 1e-40)) & (not problem.regular)
+    # Or the density is narrower than the spacing of the numbers that locate it.
+    spike = arrived & (view.blur > 1)
     narrowed = limits.bounded & ((change > 1e8) | (change < 1e-8))
     found = (~arrived & far) | (spike & (narrowed | ~some(narrowed)))
-    return found * jnp.where(view.theta < problem.start, -1, 1)
-
-
-def _is_spike(view: View) -> Array:
-    """Is the density narrower than the spacing of the numbers that locate it?"""
-    return total(view.curvature * view.resolution**2) > 1
+    return found * jnp.where(best < problem.start, -1, 1)
