@@ -16,7 +16,7 @@ from jaxmle.request import Options, Request, check_options, checked, make_task, 
 
 
 def read_batch(request: Request, datasets: Any) -> Task | list[Task | str]:
-    """One stacked task if the datasets have one shape; otherwise a task, or a complaint, for each."""
+    """One stacked task if the datasets have one shape; otherwise a task or a complaint for each."""
     model = request.plan.model
     data = _read_datasets(model, datasets)
     # Dropping rows makes a custom model's datasets unequal, as they cannot be padded.
@@ -91,6 +91,7 @@ def _spread(request: Request, count: int, length: int | None) -> Options:
 
     def spread(value: Any, what: str, rank: int, per_row: bool) -> Any:
         array: Any
+        axes: tuple[int | None, ...]
         if isinstance(value, list | tuple) and len({np.shape(item) for item in value}) > 1:
             array, axes = _Separate(value), (len(value), None)
         else:
@@ -132,7 +133,7 @@ def _check_shared_options(request: Request) -> None:
     """An impossible option that all datasets share is the caller's mistake, not a dataset's."""
 
     def shared(values: dict[str, Any]) -> dict[str, Any]:
-        return {name: np.float64(value) for name, value in values.items() if np.isscalar(value)}
+        return {name: as_array(value, name) for name, value in values.items() if np.isscalar(value)}
 
     fixed, init, low, high = map(shared, request.options[1:])
     bounds = {name: (low[name], high[name]) for name in low.keys() & high.keys()}

@@ -26,7 +26,7 @@ def require_known(name: object, valid: Collection[str], kind: str) -> None:
         return
     nearest = difflib.get_close_matches(str(name).lower(), valid, n=1, cutoff=0.4)
     hint = f" Did you mean {nearest[0]!r}?" if nearest else ""
-    raise ValueError(f"Unknown {kind} {name!r}.{hint} Choose from: {', '.join(valid)}.")
+    raise ValueError(f"Unknown {kind}: {name!r}.{hint} Choose from: {', '.join(valid)}.")
 
 
 def counted(count: int, noun: str) -> str:

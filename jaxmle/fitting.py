@@ -1,6 +1,7 @@
 """The entry points: check the input, call the engine, wrap the result."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any, Literal
 
 import jax
@@ -11,6 +12,7 @@ from jax.extend.core import get_opaque_trace_state
 
 from jaxmle.batching import read_batch
 from jaxmle.engine.compiled import arithmetic, solver
+from jaxmle.engine.newton import newton
 from jaxmle.engine.run import chunk_and_block, own_copy, run_each, run_one, run_stacked
 from jaxmle.engine.solve import Solution, refuse_derivatives
 from jaxmle.engine.task import Layout, Plan, Task
@@ -18,7 +20,15 @@ from jaxmle.engine.verdict import DEFAULT_TOL
 from jaxmle.errors import DataError, FitError
 from jaxmle.families import Family
 from jaxmle.model import Model
-from jaxmle.request import check_options, checked, make_task, read_data, read_request
+from jaxmle.request import (
+    NEWTON_STEPS,
+    check_options,
+    checked,
+    has_closed_form,
+    make_task,
+    read_data,
+    read_request,
+)
 from jaxmle.result import Fit
 from jaxmle.status import Status
 
@@ -120,10 +130,30 @@ def fit_many(
 
     layout = Layout.of(plan.model, request.options.fixed)
     if transformed:
-        return _fit_each_traced(plan, tasks)
+        return _fit_each_traced(plan, layout, tasks)
     tasks = [task if isinstance(task, str) else task.map_datasets(np.array) for task in tasks]
     solution = run_each(plan, tasks, layout.size).without_failures()
     return Fit.of_each(plan, layout, tasks, solution)
+
+
+def refit(fits: Fit) -> Fit:
+    """The same datasets fitted by the default method, with NaN estimates where that fails."""
+    plan = Plan(fits.model, None if has_closed_form(fits.model) else newton(), fits._drop_missing)
+    if fits._separate is not None:
+        tasks = [task if isinstance(task, str) else _default(task) for task in fits._separate.tasks]
+        solution = run_each(plan, tasks, fits._layout.size)
+    elif fits.shape and fits._task is not None:
+        rank = len(fits.shape)
+        stack = fits._task.map_datasets(lambda array: array.reshape(-1, *array.shape[rank:]))
+        solution = run_stacked(plan, _default(stack))
+        solution = jax.tree.map(lambda a: a.reshape(fits.shape + a.shape[1:]), solution)
+    else:
+        solution = run_one(plan._replace(drop_missing=False), _default(fits._checked_task()))
+    return replace(fits, _solution=solution.without_failures())
+
+
+def _default(task: Task) -> Task:
+    return task._replace(tol=np.float64(DEFAULT_TOL), max_steps=np.int64(NEWTON_STEPS))
 
 
 def _is_transformed() -> bool:
@@ -131,7 +161,7 @@ def _is_transformed() -> bool:
     with jax.core.eval_context():
         plain = get_opaque_trace_state()
     transformed = get_opaque_trace_state() != plain
-    if transformed and not jax.config.jax_enable_x64:
+    if transformed and not jax.enable_x64.value:
         raise RuntimeError(
             "jaxmle works in float64. To call it under jax.jit, jax.vmap or jax.grad, add this "
             'line before making any array: jax.config.update("jax_enable_x64", True)'
@@ -142,14 +172,14 @@ def _is_transformed() -> bool:
 def _solve_traced(plan: Plan, task: Task, batched: bool) -> Solution:
     with arithmetic():
         if batched:
-            chunk = min(chunk_and_block(plan, task)[0], task.count)
-            solution = solver(plan, chunk, nested=True)(task, task.count)
+            chunk = min(chunk_and_block(plan, task)[0], task.datasets)
+            solution = solver(plan, chunk, nested=True)(task, task.datasets)
         else:
             solution = solver(plan, nested=True)(task)
         return refuse_derivatives(solution).without_failures()
 
 
-def _fit_each_traced(plan: Plan, tasks: list[Task | str]) -> Fit:
+def _fit_each_traced(plan: Plan, layout: Layout, tasks: list[Task | str]) -> Fit:
     """Traced datasets cannot be padded on the host, so each is solved by itself."""
     solutions = []
     for task in tasks:
@@ -157,4 +187,4 @@ def _fit_each_traced(plan: Plan, tasks: list[Task | str]) -> Fit:
             raise DataError(task)
         solutions.append(_solve_traced(plan, task, batched=False))
     solution = jax.tree.map(lambda *arrays: jnp.stack(arrays), *solutions)
-    return Fit.of_each(plan, Layout.of(plan.model, task.known), tasks, solution)
+    return Fit.of_each(plan, layout, tasks, solution)

@@ -46,7 +46,7 @@ class Model:
         self.params = dict(params)
         self.init = init
         self.sample = sample
-        self.name = name or getattr(log_prob, "__name__", "model")
+        self.name = name or getattr(log_prob, "__name__", "custom").replace("<lambda>", "custom")
 
     def __repr__(self) -> str:
         return f"Model({self.name}: {', '.join(self.params)})"

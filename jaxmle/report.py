@@ -8,10 +8,8 @@ from typing import TYPE_CHECKING, Any
 import jax
 import numpy as np
 
-from jaxmle.engine.task import Plan, Task
 from jaxmle.errors import counted
 from jaxmle.families import Family
-from jaxmle.request import check_options, checked
 from jaxmle.status import Status
 
 if TYPE_CHECKING:
@@ -67,10 +65,9 @@ def _why_not_converged(fit: Fit, steps: str) -> str:
 
 def _degeneracy(fit: Fit) -> str:
     """What about the data leaves no maximum, where that is plain."""
-    task = _checked_task(fit) if isinstance(fit.model, Family) else None
-    if task is None:
+    if not isinstance(fit.model, Family) or fit._task is None:
         return ""
-    x = task.sample.data
+    x = fit._checked_task().sample.data
     if len(x) == 1:
         cause = "There is only one observation" + ", and it is 0" * (not x[0])
     elif np.ptp(x) <= 16 * np.spacing(abs(x[0])):
@@ -84,17 +81,10 @@ def _complaint(fit: Fit) -> str:
     if fit._separate is not None:
         return str(fit._separate.tasks[0])
     try:
-        _checked_task(fit)
+        fit._checked_task()
     except ValueError as error:
         return str(error)
     return "The data cannot be used."
-
-
-def _checked_task(fit: Fit) -> Task | None:
-    if fit._task is None:
-        return None
-    check_options(fit.model, fit._task)
-    return checked(Plan(fit.model, None, fit._drop_missing), fit._task)
 
 
 def _single_summary(fit: Fit) -> str:

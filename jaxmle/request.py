@@ -58,7 +58,7 @@ def read_request(
         model = families.get(model)
     if not isinstance(model, Family | Model):
         raise TypeError(
-            f"The model must be a family's name, a family or a jm.Model, not {type(model).__name__}."
+            f"The model must be a family, its name or a jm.Model, not {type(model).__name__}."
         )
     options = _read_options(model, weights, fixed, bounds, init)
     require_known(missing, ("raise", "drop"), "choice for missing")

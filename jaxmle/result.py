@@ -14,6 +14,7 @@ from jaxmle.engine.solve import Solution
 from jaxmle.engine.task import Layout, Plan, Task
 from jaxmle.families import Family
 from jaxmle.model import Model
+from jaxmle.request import check_options, checked
 from jaxmle.status import Status
 
 PICKLE_FORMAT = 1
@@ -211,7 +212,7 @@ class Fit:
         def task(plain: Any) -> Any:
             if not isinstance(plain, dict):
                 return plain
-            return Task(**plain | {"sample": Sample(**plain["sample"])})
+            return Task(**plain)._replace(sample=Sample(**plain["sample"]))
 
         if state["format"] > PICKLE_FORMAT:
             raise ValueError(
@@ -236,6 +237,13 @@ class Fit:
     @property
     def _is_plain(self) -> bool:
         return not self.shape and not isinstance(self._solution.status, jax.core.Tracer)
+
+    def _checked_task(self) -> Task:
+        """What one fit was fitted to, less the rows that did not count. Raises if it was bad."""
+        if self._task is None:
+            raise ValueError("Datasets of unequal lengths are not kept under a JAX transformation.")
+        check_options(self.model, self._task)
+        return checked(Plan(self.model, None, self._drop_missing), self._task)
 
     def _in_order(self, values: dict[str, Any]) -> dict[str, Any]:
         return {name: values[name][()] for name in [*self.model.params, *values] if name in values}

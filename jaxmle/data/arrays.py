@@ -71,7 +71,7 @@ def _concrete(values: Any, what: str) -> Any:
         raise DataError(f"The {what} must be an array or a list, not {type(values).__name__}.")
     if isinstance(values, np.ma.MaskedArray) and np.ma.is_masked(values):
         numeric = values.dtype.kind in "biuf"
-        values = values.astype(float if numeric else object).filled(np.nan)
+        values = np.ma.filled(values.astype(float if numeric else object), np.nan)
     try:
         array = np.asarray(values)
     except jax.errors.TracerArrayConversionError:

@@ -60,16 +60,16 @@ def _fingerprint(thing: Any, depth: int = 0) -> Hashable:
     user's schedule that might read a global, is equal only to itself.
     """
     if thing is None or isinstance(thing, int | float | str):
-        return type(thing), thing
+        return repr(thing)  # which tells 1 from 1.0 and True
     if depth < 20:
         if isinstance(thing, tuple | list):
             return type(thing), *(_fingerprint(item, depth + 1) for item in thing)
         if isinstance(thing, functools.partial):
             return _fingerprint((thing.func, thing.args, *thing.keywords.items()), depth + 1)
-        if isinstance(thing, types.FunctionType):
-            if thing.__globals__.get("__name__", "").startswith("optax."):
-                cells = [cell.cell_contents for cell in thing.__closure__ or () if cell != _EMPTY]
-                return thing.__code__, _fingerprint((cells, thing.__defaults__), depth + 1)
+        home = thing.__globals__.get("__name__", "") if type(thing) is types.FunctionType else ""
+        if home.startswith("optax."):
+            cells = [cell.cell_contents for cell in thing.__closure__ or () if cell != _EMPTY]
+            return thing.__code__, _fingerprint((cells, thing.__defaults__), depth + 1)
     return _Identity(id(thing), thing)
 
 

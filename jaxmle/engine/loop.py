@@ -1,6 +1,5 @@
 """The compiled loop that every optimiser runs in."""
 
-import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -124,9 +123,8 @@ def descend(
 
 
 def _loss_at_width(problem: Problem, width: Array) -> Callable[[Array], Array]:
-    if problem.smoothed is None:
-        return problem.loss
-    return functools.partial(problem.smoothed, width=width)
+    smoothed = problem.smoothed
+    return problem.loss if smoothed is None else lambda theta: smoothed(theta, width)
 
 
 def _advance(

@@ -44,7 +44,7 @@ def newton() -> optax.GradientTransformationExtraArgs:
     >>> bool(jnp.allclose(x, jnp.log(2)))
     True
     """
-    return optax.GradientTransformationExtraArgs(_init, _update)  # type: ignore[arg-type]
+    return optax.GradientTransformationExtraArgs(_init, _update)
 
 
 def _init(params: optax.Params) -> NewtonState:

@@ -36,9 +36,9 @@ def run_stacked(plan: Plan, task: Task) -> Solution:
     """Solve datasets of one shape, with an equal share of them for each core."""
     if isinstance(plan.model, Family) and task.sample.data.size < CPU_CHUNK_VALUES:
         task = task._replace(sample=_padded(task.sample))
-    count, (chunk, block) = task.count, chunk_and_block(plan, task)
+    count, (chunk, block) = task.datasets, chunk_and_block(plan, task)
     share = _round_up(math.ceil(count / _round_up(math.ceil(count / block), CORES)), chunk)
-    solve, device = solver(plan, chunk), jax.config.jax_default_device
+    solve, device = solver(plan, chunk), jax.default_device.value
 
     def run_block(first: int) -> Solution:
         used = min(share, count - first)
@@ -52,7 +52,7 @@ def run_stacked(plan: Plan, task: Task) -> Solution:
 
 def chunk_and_block(plan: Plan, task: Task) -> tuple[int, int]:
     """How many datasets to solve at once, and in one call. Few sizes mean few compilations."""
-    values = sum(leaf.size for leaf in jax.tree.leaves(task.sample)) // task.count
+    values = sum(leaf.size for leaf in jax.tree.leaves(task.sample)) // task.datasets
     parameters = Layout.of(plan.model, task.known).size
     values += parameters * (parameters + values // 16) + plan.path_length // 4
 
@@ -60,9 +60,9 @@ def chunk_and_block(plan: Plan, task: Task) -> tuple[int, int]:
         return 1 << max((total // values).bit_length() - 1, 0)
 
     if jax.default_backend() == "cpu":
-        chunk = min(holding(CPU_CHUNK_VALUES), CPU_CHUNK_DATASETS if task.count > 32 else 16)
+        chunk = min(holding(CPU_CHUNK_VALUES), CPU_CHUNK_DATASETS if task.datasets > 32 else 16)
         return chunk, min(holding(CPU_BLOCK_VALUES), 16 * chunk)
-    enough = 4 ** math.ceil(math.log(max(task.count, 256), 4))
+    enough = 4 ** math.ceil(math.log(max(task.datasets, 256), 4))
     return (min(holding(ACCELERATOR_CHUNK_VALUES), enough),) * 2
 
 

@@ -87,7 +87,7 @@ def solve_chunks(plan: Plan, chunk: int, task: Task, count: Any) -> Solution:
     """
     axes = task.map_datasets(lambda _: 0)._replace(tol=None, max_steps=None)
     solve_each = jax.jit(jax.vmap(functools.partial(solve, plan), in_axes=(axes,)))
-    if task.count == chunk:
+    if task.datasets == chunk:
         return solve_each(task)
 
     def solve_chunk(index: Any) -> Solution:
@@ -103,7 +103,7 @@ def solve_chunks(plan: Plan, chunk: int, task: Task, count: Any) -> Solution:
         )
 
     blank = jax.tree.map(
-        lambda part: jnp.zeros((task.count, *part.shape[1:]), part.dtype),
+        lambda part: jnp.zeros((task.datasets, *part.shape[1:]), part.dtype),
         jax.eval_shape(solve_chunk, 0),
     )
     return lax.fori_loop(0, -(-count // chunk), fill, blank)
@@ -120,7 +120,7 @@ def _evaluate(posed: Posed) -> Solution:
 
 
 def _total(loss: Array, n_obs: Array) -> Array:
-    return -n_obs * loss
+    return 0.0 - n_obs * loss  # never -0.0
 
 
 @jax.custom_jvp

@@ -47,7 +47,7 @@ class Task(NamedTuple):
         return self.fixed | self.sample.per_row
 
     @property
-    def count(self) -> int:
+    def datasets(self) -> int:
         """The number of datasets in a batch."""
         return len(jax.tree.leaves(self.sample)[0])
 

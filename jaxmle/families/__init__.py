@@ -3,7 +3,7 @@
 from jaxmle.errors import require_known
 from jaxmle.families.binomial import binomial as binomial
 from jaxmle.families.exponential import exponential as exponential
-from jaxmle.families.family import Family
+from jaxmle.families.family import Family as Family
 from jaxmle.families.gamma import gamma as gamma
 from jaxmle.families.laplace import laplace as laplace
 from jaxmle.families.normal import normal as normal

@@ -30,7 +30,7 @@ class Binomial(Family):
     def rules(self, x: Any, fixed: Mapping[str, Any]) -> Iterator[Rule]:
         yield from counts(fixed["trials"], "trials")
         yield from counts(x)
-        yield Rule(x > fixed["trials"], "too large", "There cannot be more successes than trials.")
+        yield Rule(x > fixed["trials"], "excessive", "There cannot be more successes than trials.")
 
     def reduce(self, rows: Rows, fixed: Params) -> MeanLogProb:
         best = {**self.estimate(rows, fixed), "trials": fixed["trials"]}
