@@ -42,7 +42,8 @@ for ax, heights, name, title in [
 ]:
     ax.plot(rates, heights)
     ax.axvline(best, color="C1", linestyle="--", label=f"fitted rate {best:.3f}")
-    ax.set(title=title, xlabel="rate", ylabel=name)
+    ax.set(xlabel="rate", ylabel=name)
+    ax.set_title(title, y=1.05)
     ax.legend()
 
 Path("plots").mkdir(exist_ok=True)

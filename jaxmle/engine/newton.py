@@ -49,7 +49,7 @@ def newton() -> optax.GradientTransformationExtraArgs:
 
 def _init(params: optax.Params) -> NewtonState:
     point = ravel_pytree(params)[0]
-    radius = 4 * jnp.maximum(largest(jnp.abs(point)), 1)
+    radius = jnp.maximum(largest(jnp.abs(point)), 1)
     return NewtonState(point, jnp.full_like(radius, jnp.inf), jnp.zeros_like(point), radius)
 
 

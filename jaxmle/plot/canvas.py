@@ -40,8 +40,8 @@ def label(ax: Axes, title: str = "", x: str = "", y: str = "") -> None:
     ax.spines[["top", "right"]].set_visible(False)
 
 
-def legend(ax: Axes, entries: Sequence[tuple[Artist, str]]) -> None:
-    for text in ax.legend(*zip(*entries, strict=True), fontsize="small").get_texts():
+def legend(owner: Axes | Figure, entries: Sequence[tuple[Artist, str]], **place: Any) -> None:
+    for text in owner.legend(*zip(*entries, strict=True), fontsize="small", **place).get_texts():
         text.set(**PLAIN)
 
 

@@ -47,7 +47,7 @@ def fit(fit: Fit, *, ax: Any = None) -> Figure:
     style = "o" if discrete and len(grid) <= MOST_BINS else "-"
     [curve] = ax.plot(grid, density, style, color="C0")
     # A density that is infinite at an end of its support must not flatten the rest.
-    ax.set_ylim(0, 1.1 * np.clip(density.max(), heights.max(), 2 * heights.max()))
+    ax.set_ylim(0, 1.3 * np.clip(density.max(), heights.max(), 2 * heights.max()))
     if discrete:
         ax.xaxis.set_major_locator(MaxNLocator("auto", integer=True, min_n_ticks=1))
     beyond = int(np.sum((x < edges[0]) | (x > edges[-1])))

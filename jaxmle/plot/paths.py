@@ -7,6 +7,7 @@ import numpy as np
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator, ScalarFormatter
 
 from jaxmle.constraints import EPSILON
@@ -64,7 +65,7 @@ def convergence(
             paths = trace.params[name][shown][:, :steps].reshape(*loglik.shape, -1)
             ends = np.asarray(best.params[name])[shown].reshape(len(paths), 1, -1)
             for element in np.moveaxis(paths - ends if relative else paths, -1, 0):
-                _draw(panel, element, color)
+                _draw(panel, element, color, framed=(loglik >= loglik[:, :1]).mean(axis=0) > 0.5)
             for end in [0.0] if relative else ends[np.isfinite(ends)]:
                 target = panel.axhline(end, color="0.2", linestyle="--", linewidth=1, zorder=1)
                 targets["closed form" if has_closed_form(fit.model) else "maximum"] = target
@@ -79,9 +80,13 @@ def convergence(
         _scale_steps(panel, lengths)
     for panel in axes[:2]:
         panel.set_yscale("log")
-    legend(axes[0], entries)
-    if targets:
-        legend(axes[-1], [(line, text) for text, line in targets.items()])
+    for panel in axes:
+        panel.autoscale_view()
+    entries += [(line, text) for text, line in targets.items()]
+    if ax is None:
+        legend(figure, entries, loc="outside lower center", ncols=3, frameon=False)
+    else:
+        legend(axes[0], entries)
     return figure
 
 
@@ -99,15 +104,19 @@ def _named(arguments: Sequence[Any], labels: Sequence[str] | None) -> list[tuple
     return list(zip(map(str, labels), fits, strict=True))
 
 
-def _draw(ax: Axes, paths: np.ndarray, color: str) -> Artist:
-    """One path, or the band of a path for each dataset."""
+def _draw(ax: Axes, paths: np.ndarray, color: str, framed: Any = True) -> Artist:
+    """One path, or the band of a path for each dataset.
+
+    Only `framed` steps widen the axes, so that one wild step does not flatten all the others.
+    """
     steps = np.arange(paths.shape[1])
     # An optimiser that diverged counts as far away, and a matplotlib axis cannot reach 1e308.
     bands = np.quantile(np.nan_to_num(paths, nan=np.inf), [0.05, 0.5, 0.95], 0, method="nearest")
     low, median, high = np.where(np.abs(bands) < 1e200, bands, np.nan)
     if len(paths) > 1:
         ax.fill_between(steps, low, high, color=color, alpha=0.25, linewidth=0)
-    return ax.plot(steps, median, color=color, marker="." if len(steps) <= 30 else "")[0]
+    ax.update_datalim(np.column_stack([steps, np.where(framed, median, median[0])]))
+    return ax.add_artist(Line2D(steps, median, color=color, marker="." * (len(steps) <= 30)))
 
 
 def _outcome(fit: Fit, shown: np.ndarray) -> str:

@@ -8,6 +8,7 @@ import numpy as np
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
 
 from jaxmle.engine.compiled import arithmetic
 from jaxmle.engine.pose import pose
@@ -40,16 +41,19 @@ def likelihood(fit: Fit, *, params: Sequence[str] | None = None, ax: Any = None)
     centre, cov = fit._solution.theta[chosen], fit.cov[np.ix_(chosen, chosen)]
     if not np.isfinite(centre).all():
         raise ValueError(f"An infinite estimate cannot be drawn. {fit.message}")
-    path = np.zeros((0, len(chosen)))
+    path = framed = np.zeros((0, len(chosen)))
     if fit._solution.path is not None:
-        path = fit._solution.path[0][: fit.steps + 1, chosen]
-        path = path[np.isfinite(fit._solution.path[1][: fit.steps + 1])]
+        thetas, logliks, _ = (column[: fit.steps + 1] for column in fit._solution.path)
+        # A step that ends lower than the start may leave the picture.
+        path, framed = (
+            thetas[keep][:, chosen] for keep in (logliks > -np.inf, logliks >= logliks[0])
+        )
 
     loglik = _slice(fit, task, chosen)
     reach = np.sqrt(cov.diagonal()) * REACH
     reach = np.where(reach > 0, reach, _search_reach(loglik, centre, fit.loglik))
     # The estimate's surroundings, and the whole path, are each covered by a grid of their own.
-    seen = np.vstack([centre - reach, centre + reach, path])
+    seen = np.vstack([centre - reach, centre + reach, framed])
     margin = np.ptp(seen, axis=0) / 20
     low, high = _allowed(fit, task, chosen, seen.min(axis=0) - margin, seen.max(axis=0) + margin)
     x = _points(low[0], high[0], centre[0], reach[0])
@@ -132,6 +136,7 @@ def _contours(
 def _route(ax: Axes, path: np.ndarray, end: np.ndarray, **style: Any) -> list[tuple[Artist, str]]:
     entries: list[tuple[Artist, str]] = []
     if len(path):
-        entries.append((ax.plot(*path.T, color="C1", marker=".", **style)[0], "optimiser's path"))
+        line = ax.add_artist(Line2D(*path.T, color="C1", marker=".", **style))
+        entries.append((line, "optimiser's path"))
         entries.append((ax.plot(*path[0], "o", color="C1", mfc="white", clip_on=False)[0], "start"))
     return [*entries, (ax.plot(*end, "*", color="0.1", ms=11, clip_on=False)[0], "estimate")]

@@ -1,0 +1,29 @@
+import jax
+import matplotlib
+import pytest
+
+matplotlib.use("agg")
+
+# jaxmle must work whatever the caller's settings, so the tests run under the strictest.
+jax.config.update("jax_numpy_rank_promotion", "raise")
+
+
+@pytest.fixture
+def x64():
+    """The setting that a caller needs for their own jit or vmap."""
+    with jax.enable_x64(True):
+        yield
+
+
+@pytest.fixture
+def compilations():
+    """A list that gains an entry for each program that XLA compiles."""
+    seen = []
+
+    def listen(event, duration, **_):
+        if event.endswith("backend_compile_duration"):
+            seen.append(duration)
+
+    jax.monitoring.register_event_duration_secs_listener(listen)
+    yield seen
+    jax.monitoring.unregister_event_duration_listener(listen)

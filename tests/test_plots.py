@@ -1,0 +1,135 @@
+"""What the plots draw, checked against formulas."""
+
+import io
+
+import jax
+import matplotlib.pyplot as plt
+import numpy as np
+import optax
+import pytest
+from jax.scipy.stats import norm
+from numpy.testing import assert_allclose
+from scipy import stats
+
+import jaxmle as jm
+
+X = np.random.default_rng(0).gamma(2.5, 2.0, 30)
+
+
+@pytest.fixture(autouse=True)
+def _close_figures(monkeypatch):
+    monkeypatch.delattr(plt, "show")
+    yield
+    plt.close("all")
+
+
+def descent(x=X, **options):
+    return jm.fit("normal", x, optimizer=optax.sgd(0.1), trace=True, **options)
+
+
+def test_convergence_is_measured_from_the_closed_form_even_if_the_fit_fell_short():
+    fit = descent(tol=2.0)
+    gap, gradient, loc, scale = jm.plot.convergence(fit).axes
+    top = stats.norm.logpdf(X, X.mean(), X.std()).sum()
+    assert_allclose(gap.lines[0].get_ydata(), top - fit.trace.loglik)
+    assert_allclose(gradient.lines[0].get_ydata(), fit.trace.grad_norm)
+    assert gap.get_yscale() == gradient.get_yscale() == "log"
+    for ax, name, value in [(loc, "loc", X.mean()), (scale, "scale", X.std())]:
+        assert_allclose(ax.lines[0].get_ydata(), fit.trace.params[name])
+        assert_allclose(ax.lines[1].get_ydata(), value)
+        assert ax.get_ylim()[0] < value < fit.trace.params[name][0] < ax.get_ylim()[1]
+
+
+def test_labels_stay_text():
+    labels = [r"$\nonsense{$", "_hidden"]
+    figure = jm.plot.convergence(dict.fromkeys(labels, descent()))
+    figure.savefig(io.BytesIO())
+    assert [text.get_text().split(":")[0] for text in figure.legends[0].texts[:2]] == labels
+
+
+@pytest.mark.parametrize("how", ["stacked", "ragged", "vmap"])
+def test_a_batch_is_a_band_of_its_usable_datasets(how, x64):
+    datasets = np.random.default_rng(1).exponential(size=(8, 20))
+    datasets[3, 0] = -1
+    options = {"optimizer": optax.sgd(0.1), "trace": True}
+    if how == "vmap":
+        fits = jax.vmap(lambda x: jm.fit("exponential", x, **options))(datasets)
+    else:
+        datasets = [x[: 10 + i] for i, x in enumerate(datasets)] if how == "ragged" else datasets
+        fits = jm.fit_many("exponential", datasets, **options)
+    figure = jm.plot.convergence(fits)
+    starts = np.delete(fits.trace.params["rate"][:, 0] - [1 / x.mean() for x in datasets], 3)
+    assert figure.axes[2].lines[0].get_ydata()[0] == pytest.approx(np.median(starts))
+    assert all(ax.collections for ax in figure.axes)
+    assert "7 of 8 fits" in figure.legends[0].texts[0].get_text()
+
+
+def test_a_diverged_fit_can_be_seen():
+    fit = jm.fit("normal", X, optimizer=optax.sgd(1e4), trace=True, throw=False)
+    figure = jm.plot.convergence(fit)
+    figure.savefig(io.BytesIO())
+    assert "NOT_CONVERGED" in figure.legends[0].texts[0].get_text()
+
+
+@pytest.mark.parametrize("x", [[3, 5, 9], [0, 0, 0]])
+def test_likelihood_curve(x):
+    rate, loglik = jm.plot.likelihood(jm.fit("poisson", x)).axes[0].lines[0].get_data()
+    expected = stats.poisson.logpmf(np.array(x)[:, None], rate).sum(0)
+    assert_allclose(loglik, np.where(np.isfinite(expected), expected, np.nan), atol=1e-12)
+    assert rate.min() <= np.mean(x) < rate.max()
+
+
+def test_likelihood_contours_and_path():
+    fit = descent()
+    [ax] = jm.plot.likelihood(fit).axes
+    assert_allclose(ax.lines[0].get_data(), list(fit.trace.params.values()))
+    contours = ax.collections[0]
+    for level, path in list(zip(contours.levels, contours.get_paths(), strict=True))[:3]:
+        loglik = stats.norm.logpdf(X[:, None], *path.vertices.T).sum(0)
+        assert np.median(fit.loglik - loglik) == pytest.approx(level, rel=0.02)
+
+
+def test_density_over_weighted_data():
+    weights = np.arange(1, 31)
+    fit = jm.fit("normal", X, weights=weights)
+    [ax] = jm.plot.fit(fit).axes
+    x, density = ax.lines[0].get_data()
+    assert_allclose(density, stats.norm.pdf(x, *fit.params.values()))
+    first = ax.patches[0]
+    share = weights[first.get_x() + first.get_width() > X].sum() / weights.sum()
+    assert first.get_height() * first.get_width() == pytest.approx(share)
+
+
+def test_mass_is_averaged_over_unequal_trials():
+    trials = np.array([2, 5, 9])
+    fit = jm.fit("binomial", [0, 2, 6], fixed={"trials": trials})
+    k, mass = jm.plot.fit(fit).axes[0].lines[0].get_data()
+    assert_allclose(mass, stats.binom.pmf(k, trials[:, None], 0.5).mean(0))
+
+
+def test_a_custom_model_of_one_variable():
+    model = jm.Model(lambda p, x: norm.logpdf(x, p["$^$"], 3), {"$^$": jm.real()}, name="$_$")
+    fit = jm.fit(model, X, trace=True)
+    x, density = jm.plot.fit(fit).axes[0].lines[0].get_data()
+    assert_allclose(density, stats.norm.pdf(x, X.mean(), 3), rtol=1e-6)
+    for plot in (jm.plot.fit, jm.plot.likelihood, jm.plot.convergence):
+        plot(fit).savefig(io.BytesIO())
+
+
+def test_the_callers_axes_are_used():
+    figure, axes = plt.subplots(2, 3)
+    fit = descent()
+    assert jm.plot.convergence(fit, ax=axes[:, :2]) is figure
+    assert jm.plot.likelihood(fit, ax=axes[0, 2]) is figure
+    assert jm.plot.fit(fit, ax=axes[1, 2]) is figure
+    assert all(ax.lines for ax in axes.flat)
+    assert len(plt.get_fignums()) == 1
+
+
+def test_refusals():
+    with pytest.raises(ValueError, match="trace=True"):
+        jm.plot.convergence(jm.fit("normal", X))
+    with pytest.raises(ValueError, match=r"fits\[0\]"):
+        jm.plot.fit(jm.fit_many("poisson", [[1, 2], [3, 4]]))
+    with pytest.raises(ValueError, match="no estimates to plot. NO_MAXIMUM"):
+        jm.plot.likelihood(jm.fit("normal", [1, 1], throw=False))
