@@ -11,7 +11,7 @@ import optax
 from jax.extend.core import get_opaque_trace_state
 
 from jaxmle.batching import read_batch
-from jaxmle.engine.compiled import arithmetic, solver
+from jaxmle.engine.compiled import Effort, arithmetic, solver
 from jaxmle.engine.newton import newton
 from jaxmle.engine.run import chunk_and_block, own_copy, run_each, run_one, run_stacked
 from jaxmle.engine.solve import Solution, refuse_derivatives
@@ -173,9 +173,9 @@ def _solve_traced(plan: Plan, task: Task, batched: bool) -> Solution:
     with arithmetic():
         if batched:
             chunk = min(chunk_and_block(plan, task)[0], task.datasets)
-            solution = solver(plan, chunk, nested=True)(task, task.datasets)
+            solution = solver(plan, Effort.NESTED, chunk)(task, task.datasets)
         else:
-            solution = solver(plan, nested=True)(task)
+            solution = solver(plan, Effort.NESTED)(task)
         return refuse_derivatives(solution).without_failures()
 
 

@@ -10,7 +10,16 @@ from jax.typing import ArrayLike
 LOG_2PI = math.log(2 * math.pi)
 
 # B(2k) / (2k (2k - 1)), the coefficients of Stirling's series. From 8 up, they give 15 digits.
-_STIRLING = (1 / 12, -1 / 360, 1 / 1260, -1 / 1680, 1 / 1188, -691 / 360360, 1 / 156)
+_STIRLING = (
+    1 / 12,
+    -1 / 360,
+    1 / 1260,
+    -1 / 1680,
+    1 / 1188,
+    -691 / 360360,
+    1 / 156,
+    -3617 / 122400,
+)
 _STIRLING_FROM = 8
 _ATANH = tuple(2 / odd for odd in range(3, 23, 2))
 

@@ -1,6 +1,9 @@
 import jax
 import matplotlib
+import numpy as np
 import pytest
+
+import jaxmle as jm
 
 matplotlib.use("agg")
 
@@ -19,6 +22,9 @@ def x64():
 def compilations():
     """A list that gains an entry for each program that XLA compiles."""
     seen = []
+    # The first fit of each size class also asks XLA which options it knows.
+    jm.fit("exponential", [1])
+    jm.fit("exponential", np.ones(5000))
 
     def listen(event, duration, **_):
         if event.endswith("backend_compile_duration"):

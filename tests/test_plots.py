@@ -18,7 +18,7 @@ X = np.random.default_rng(0).gamma(2.5, 2.0, 30)
 
 @pytest.fixture(autouse=True)
 def _close_figures(monkeypatch):
-    monkeypatch.delattr(plt, "show")
+    monkeypatch.setattr(plt, "show", lambda: pytest.fail("A plot must not show itself."))
     yield
     plt.close("all")
 
@@ -58,7 +58,9 @@ def test_a_batch_is_a_band_of_its_usable_datasets(how, x64):
         datasets = [x[: 10 + i] for i, x in enumerate(datasets)] if how == "ragged" else datasets
         fits = jm.fit_many("exponential", datasets, **options)
     figure = jm.plot.convergence(fits)
-    starts = np.delete(fits.trace.params["rate"][:, 0] - [1 / x.mean() for x in datasets], 3)
+    starts = np.delete(
+        np.array(fits.trace.params["rate"])[:, 0] - [1 / x.mean() for x in datasets], 3
+    )
     assert figure.axes[2].lines[0].get_ydata()[0] == pytest.approx(np.median(starts))
     assert all(ax.collections for ax in figure.axes)
     assert "7 of 8 fits" in figure.legends[0].texts[0].get_text()

@@ -12,6 +12,7 @@ from jaxmle import special
 RNG = np.random.default_rng(0)
 WIDE = 10 ** RNG.uniform(-12, 15, 40)
 PAIRS = [(a, a * r) for a in WIDE[:8] for r in (1e-30, 0.3, 0.7, 1 + 1e-12, 1.001, 1.45, 1e20)]
+COUNTS = [(np.ceil(a), np.ceil(a) * (b / a)) for a, b in PAIRS]
 
 
 def assert_matches(function, exact, points, rtol=1e-13):
@@ -46,7 +47,7 @@ def assert_matches(function, exact, points, rtol=1e-13):
         (special.log_ratio, lambda a, b: mp.log(a / b), PAIRS),
         (special.deviance, lambda a, b: a / b - 1 - mp.log(a / b), PAIRS),
         (special.log_gamma_peak, lambda a: a * mp.log(a) - a - mp.loggamma(a), [*WIDE, 7.9, 8]),
-        (special.log_poisson, lambda k, m: k * mp.log(m) - m - mp.loggamma(k + 1), PAIRS),
+        (special.log_poisson, lambda k, m: k * mp.log(m) - m - mp.loggamma(k + 1), COUNTS),
     ],
     ids=lambda item: getattr(item, "__name__", ""),
 )

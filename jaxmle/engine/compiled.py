@@ -1,6 +1,7 @@
 """The compiled solvers, kept for reuse, and the settings that they run under."""
 
 import contextlib
+import enum
 import functools
 import types
 from collections.abc import Callable, Hashable, Iterator
@@ -12,9 +13,32 @@ import jax
 from jaxmle.engine.solve import Solution, solve, solve_chunks
 from jaxmle.engine.task import Plan
 
-# Without this, XLA leaves half of each AVX-512 register idle. Other processors ignore it.
-COMPILER_OPTIONS = {"xla_cpu_prefer_vector_width": 512}
 SOLVERS_KEPT = 128
+
+
+class Effort(enum.Enum):
+    """What to spend on compiling, as XLA's options."""
+
+    NESTED = ()
+    """Inside the caller's `jit`, which alone may set options."""
+    QUICK = (
+        ("xla_backend_optimization_level", 0),
+        ("xla_cpu_use_fusion_emitters", False),
+        ("xla_llvm_disable_expensive_passes", True),
+    )
+    """For small jobs: it compiles in a third of the time, and they run about as fast."""
+    FULL = (("xla_cpu_prefer_vector_width", 512),)
+    """For large ones. Without this option, XLA leaves half of each AVX-512 register idle."""
+
+    @functools.cached_property
+    def options(self) -> dict[str, Any] | None:
+        """Those that this XLA knows: their names change between releases."""
+        known = {}
+        for name, value in self.value if jax.default_backend() == "cpu" else ():
+            with contextlib.suppress(jax.errors.JaxRuntimeError):
+                jax.jit(lambda: None, compiler_options={name: value}).lower().compile()
+                known[name] = value
+        return known or None
 
 
 @contextlib.contextmanager
@@ -29,13 +53,10 @@ def arithmetic() -> Iterator[None]:
         yield
 
 
-def solver(plan: Plan, chunk: int | None = None, nested: bool = False) -> Callable[..., Solution]:
-    """`solve` under `jit`, or with a `chunk` size, `solve_chunks`.
-
-    One `nested` in the caller's `jit` may take no compiler options.
-    """
+def solver(plan: Plan, effort: Effort, chunk: int | None = None) -> Callable[..., Solution]:
+    """`solve` under `jit`, or with a `chunk` size, `solve_chunks`."""
     key = _Key(_fingerprint(plan.optimizer), plan._replace(optimizer=None), plan)
-    return _solver(key, chunk, nested)
+    return _solver(key, effort, chunk)
 
 
 @dataclass(frozen=True)
@@ -46,11 +67,11 @@ class _Key:
 
 
 @functools.lru_cache(SOLVERS_KEPT)
-def _solver(key: _Key, chunk: int | None, nested: bool) -> Callable[..., Solution]:
+def _solver(key: _Key, effort: Effort, chunk: int | None) -> Callable[..., Solution]:
     function = functools.partial(solve, key.plan)
     if chunk is not None:
         function = functools.partial(solve_chunks, key.plan, chunk)
-    return jax.jit(function, compiler_options=None if nested else COMPILER_OPTIONS)
+    return jax.jit(function, compiler_options=effort.options)
 
 
 def _fingerprint(thing: Any, depth: int = 0) -> Hashable:

@@ -73,7 +73,8 @@ def _update(
     taken = point - state.params
     length = largest(jnp.abs(taken))
     radius = jnp.maximum(state.radius, 2 * length)
-    step = _step(gradient, hessian, radius)
+    with jax.numpy_rank_promotion("allow"):
+        step = _step(gradient, hessian, radius)
     accept = _is_progress(state, value, gradient, taken) & jnp.isfinite(total(total(hessian)))
     state = linalg.select(
         accept,

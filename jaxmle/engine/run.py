@@ -12,7 +12,7 @@ import jax
 import numpy as np
 
 from jaxmle.data.sample import Sample
-from jaxmle.engine.compiled import arithmetic, solver
+from jaxmle.engine.compiled import Effort, arithmetic, solver
 from jaxmle.engine.solve import Solution
 from jaxmle.engine.task import Layout, Plan, Task
 from jaxmle.families.family import Family
@@ -22,6 +22,7 @@ from jaxmle.status import Status
 # and hold up few others when one of its datasets is slow. An accelerator wants far more at once.
 CPU_BLOCK_VALUES, CPU_CHUNK_VALUES, CPU_CHUNK_DATASETS = 2**20, 2**17, 2**10
 ACCELERATOR_CHUNK_VALUES = 2**24
+SMALL_JOB_VALUES = 2**13
 CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
@@ -29,7 +30,7 @@ def run_one(plan: Plan, task: Task) -> Solution:
     if isinstance(plan.model, Family):
         task = task._replace(sample=_padded(task.sample))
     with arithmetic():
-        return _to_numpy(solver(plan)(task))
+        return _to_numpy(solver(plan, _effort(task))(task))
 
 
 def run_stacked(plan: Plan, task: Task) -> Solution:
@@ -38,7 +39,7 @@ def run_stacked(plan: Plan, task: Task) -> Solution:
         task = task._replace(sample=_padded(task.sample))
     count, (chunk, block) = task.datasets, chunk_and_block(plan, task)
     share = _round_up(math.ceil(count / _round_up(math.ceil(count / block), CORES)), chunk)
-    solve, device = solver(plan, chunk), jax.default_device.value
+    solve, device = solver(plan, _effort(task), chunk), jax.default_device.value
 
     def run_block(first: int) -> Solution:
         used = min(share, count - first)
@@ -52,7 +53,7 @@ def run_stacked(plan: Plan, task: Task) -> Solution:
 
 def chunk_and_block(plan: Plan, task: Task) -> tuple[int, int]:
     """How many datasets to solve at once, and in one call. Few sizes mean few compilations."""
-    values = sum(leaf.size for leaf in jax.tree.leaves(task.sample)) // task.datasets
+    values = _values(task) // task.datasets
     parameters = Layout.of(plan.model, task.known).size
     values += parameters * (parameters + values // 16) + plan.path_length // 4
 
@@ -60,10 +61,19 @@ def chunk_and_block(plan: Plan, task: Task) -> tuple[int, int]:
         return 1 << max((total // values).bit_length() - 1, 0)
 
     if jax.default_backend() == "cpu":
-        chunk = min(holding(CPU_CHUNK_VALUES), CPU_CHUNK_DATASETS if task.datasets > 32 else 16)
+        few = task.datasets <= 32 or _effort(task) is Effort.QUICK
+        chunk = min(holding(CPU_CHUNK_VALUES), 16 if few else CPU_CHUNK_DATASETS)
         return chunk, min(holding(CPU_BLOCK_VALUES), 16 * chunk)
     enough = 4 ** math.ceil(math.log(max(task.datasets, 256), 4))
     return (min(holding(ACCELERATOR_CHUNK_VALUES), enough),) * 2
+
+
+def _effort(task: Task) -> Effort:
+    return Effort.QUICK if _values(task) <= SMALL_JOB_VALUES else Effort.FULL
+
+
+def _values(task: Task) -> int:
+    return sum(leaf.size for leaf in jax.tree.leaves(task.sample))
 
 
 def run_each(plan: Plan, tasks: Sequence[Task | str], parameters: int) -> Solution:
