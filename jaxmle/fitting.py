@@ -13,7 +13,13 @@ from jax.extend.core import get_opaque_trace_state
 from jaxmle.batching import read_batch
 from jaxmle.engine.compiled import Effort, arithmetic, solver
 from jaxmle.engine.newton import newton
-from jaxmle.engine.run import chunk_and_block, own_copy, run_each, run_one, run_stacked
+from jaxmle.engine.run import (
+    SMALL_JOB_VALUES,
+    chunk_and_block,
+    run_each,
+    run_one,
+    run_stacked,
+)
 from jaxmle.engine.solve import Solution, refuse_derivatives
 from jaxmle.engine.task import Layout, Plan, Task
 from jaxmle.engine.verdict import DEFAULT_TOL
@@ -84,7 +90,9 @@ def fit(
     if transformed:
         return Fit.of(plan, task, _solve_traced(plan, task, batched=False))
 
-    task, plan = checked(plan, task), plan._replace(drop_missing=False)
+    # The engine checks the data too, and faster. Checking here spares a typo the compilation.
+    if task.sample.length <= SMALL_JOB_VALUES or plan.drop_missing or isinstance(plan.model, Model):
+        task, plan = checked(plan, task), plan._replace(drop_missing=False)
     result = Fit.of(plan, task.map_datasets(np.array), run_one(plan, task))
     if result.status == Status.INVALID_DATA:
         raise DataError(result.message)
@@ -125,8 +133,8 @@ def fit_many(
     if isinstance(tasks, Task):
         if transformed:
             return Fit.of(plan, tasks, _solve_traced(plan, tasks, batched=True))
-        tasks = tasks.map_datasets(own_copy)
-        return Fit.of(plan, tasks, run_stacked(plan, tasks).without_failures())
+        solution, copy = run_stacked(plan, tasks)
+        return Fit.of(plan, copy, solution.without_failures())
 
     layout = Layout.of(plan.model, request.options.fixed)
     if transformed:
@@ -145,7 +153,7 @@ def refit(fits: Fit) -> Fit:
     elif fits.shape and fits._task is not None:
         rank = len(fits.shape)
         stack = fits._task.map_datasets(lambda array: array.reshape(-1, *array.shape[rank:]))
-        solution = run_stacked(plan, _default(stack))
+        solution = run_stacked(plan, _default(stack))[0]
         solution = jax.tree.map(lambda a: a.reshape(fits.shape + a.shape[1:]), solution)
     else:
         solution = run_one(plan._replace(drop_missing=False), _default(fits._checked_task()))

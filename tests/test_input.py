@@ -112,6 +112,13 @@ def test_bad_options(family, options, message):
         jm.fit(family, [1, 2, 3], **options)
 
 
+def test_bad_values_in_long_data():
+    x = np.ones(20_000)
+    x[[15_000, 19_999]] = -1
+    with pytest.raises(jm.DataError, match="2 negative values .* position 15000"):
+        jm.fit("exponential", x)
+
+
 def test_the_callers_arrays_are_neither_changed_nor_kept():
     x, weights = np.array([[1, np.nan, 3], [-1, 2, 3]]), np.ones((2, 3))
     one = jm.fit("exponential", x[0], weights=weights[0], missing="drop")

@@ -33,12 +33,17 @@ class Effort(enum.Enum):
     @functools.cached_property
     def options(self) -> dict[str, Any] | None:
         """Those that this XLA knows: their names change between releases."""
-        known = {}
-        for name, value in self.value if jax.default_backend() == "cpu" else ():
-            with contextlib.suppress(jax.errors.JaxRuntimeError):
-                jax.jit(lambda: None, compiler_options={name: value}).lower().compile()
-                known[name] = value
-        return known or None
+        options = dict(self.value if jax.default_backend() == "cpu" else ())
+        while options:
+            try:
+                jax.jit(lambda: None, compiler_options=options).lower().compile()
+            except jax.errors.JaxRuntimeError as error:
+                options = {name: value for name, value in options.items() if name not in str(error)}
+                if "No such compile option" not in str(error):
+                    raise
+            else:
+                return options
+        return None
 
 
 @contextlib.contextmanager

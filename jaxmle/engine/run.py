@@ -33,22 +33,39 @@ def run_one(plan: Plan, task: Task) -> Solution:
         return _to_numpy(solver(plan, _effort(task))(task))
 
 
-def run_stacked(plan: Plan, task: Task) -> Solution:
-    """Solve datasets of one shape, with an equal share of them for each core."""
+def run_stacked(plan: Plan, task: Task) -> tuple[Solution, Task]:
+    """Solve datasets of one shape, with an equal share of them for each core.
+
+    XLA reads from a copy of the task. That is returned too, as the caller cannot change it.
+    """
     if isinstance(plan.model, Family) and task.sample.data.size < CPU_CHUNK_VALUES:
-        task = task._replace(sample=_padded(task.sample))
+        padded = task._replace(sample=_padded(task.sample))
+        return _run_blocks(plan, padded)[0], task.map_datasets(np.array)
+    return _run_blocks(plan, task)
+
+
+def _run_blocks(plan: Plan, task: Task) -> tuple[Solution, Task]:
     count, (chunk, block) = task.datasets, chunk_and_block(plan, task)
     share = _round_up(math.ceil(count / _round_up(math.ceil(count / block), CORES)), chunk)
     solve, device = solver(plan, _effort(task), chunk), jax.default_device.value
+    firsts = range(0, count, share)
+    copy = task.map_datasets(lambda stack: _room(stack, firsts[-1] + block))
 
     def run_block(first: int) -> Solution:
-        used = min(share, count - first)
-        part = task.map_datasets(lambda stack: _block(stack[first:], chunk, block))
-        with arithmetic(), jax.default_device(device):
-            return _to_numpy(solve(part, used), slice(used))
+        last = min(first + share, count)
 
-    firsts = range(0, count, share)
-    return _concatenate(list((_threads().map if len(firsts) > 1 else map)(run_block, firsts)))
+        def filled(room: np.ndarray, stack: np.ndarray) -> np.ndarray:
+            if room.flags.writeable:
+                room[first:last] = stack[first:last]
+                room[last : _round_up(last, chunk)] = stack[-1]
+            return room[first : first + block]
+
+        with arithmetic(), jax.default_device(device):
+            solution = solve(copy.map_datasets(filled, task), last - first)
+            return _to_numpy(solution, slice(last - first))
+
+    parts = list((_threads().map if len(firsts) > 1 else map)(run_block, firsts))
+    return _concatenate(parts), copy.map_datasets(lambda room: room[:count])
 
 
 def chunk_and_block(plan: Plan, task: Task) -> tuple[int, int]:
@@ -84,7 +101,7 @@ def run_each(plan: Plan, tasks: Sequence[Task | str], parameters: int) -> Soluti
     parts = [
         _invalid(len(members), parameters, bool(plan.path_length))
         if shape is None
-        else run_stacked(plan, _stack(plan, [tasks[index] for index in members]))
+        else run_stacked(plan, _stack(plan, [tasks[index] for index in members]))[0]
         for shape, members in groups.items()
     ]
     order = np.argsort(np.concatenate(list(groups.values())))
@@ -117,13 +134,13 @@ def _padded(sample: Sample) -> Sample:
     A custom model is never padded: its rows may depend on each other, as in a time series.
     """
     *batch, length = sample.data.shape
-    spare = np.zeros((*batch, padded_length(length) - length))
+    spare = np.zeros((*batch, padded_length(length) - length), bool)
     if not spare.size and sample.weights is not None:
         return sample
-    weights = np.ones(sample.data.shape) if sample.weights is None else sample.weights
-    return jax.tree.map(
-        lambda array: np.concatenate([array, spare], axis=-1), sample._replace(weights=weights)
-    )
+    if sample.weights is None:  # short datasets share a compilation with weighted ones
+        ones = np.ones(sample.data.shape, bool if length > SMALL_JOB_VALUES else float)
+        sample = sample._replace(weights=ones)
+    return jax.tree.map(lambda array: np.concatenate([array, spare], axis=-1), sample)
 
 
 def _shape(plan: Plan, task: Task) -> Any:
@@ -139,30 +156,17 @@ def _stack(plan: Plan, tasks: list[Any]) -> Task:
     return tasks[0].map_datasets(lambda *arrays: np.array(arrays), *tasks[1:])
 
 
-def own_copy(stack: np.ndarray) -> np.ndarray:
-    """A copy that the caller cannot change. What the datasets share stays a single row."""
+def _room(stack: np.ndarray, count: int) -> np.ndarray:
+    """Room for `count` datasets, aligned so that XLA reads it in place.
+
+    What all datasets share stays a single row, and is filled in already.
+    """
+    shape = (count, *stack.shape[1:])
     if stack.strides[0] == 0:
-        return np.broadcast_to(np.array(stack[0]), stack.shape)
-    return _with_room(stack, len(stack))
-
-
-def _block(datasets: np.ndarray, chunk: int, block: int) -> np.ndarray:
-    """The first `block` datasets. If there are fewer, the last is repeated to end a chunk."""
-    if len(datasets) >= block:
-        return datasets[:block]
-    room = _with_room(datasets, block)
-    room[len(datasets) : _round_up(len(datasets), chunk)] = datasets[-1]
-    return room
-
-
-def _with_room(stack: np.ndarray, count: int) -> np.ndarray:
-    """A copy with room for `count` datasets, aligned so that XLA reads it in place."""
+        return np.broadcast_to(np.array(stack[0]), shape)
     size = count * stack[0].nbytes
     memory = np.empty(size + 64, np.uint8)
-    room = memory[-memory.ctypes.data % 64 :][:size].view(stack.dtype)
-    room = room.reshape(count, *stack.shape[1:])
-    room[: len(stack)] = stack
-    return room
+    return memory[-memory.ctypes.data % 64 :][:size].view(stack.dtype).reshape(shape)
 
 
 def _round_up(number: int, step: int) -> int:
