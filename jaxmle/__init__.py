@@ -4,10 +4,12 @@ import importlib
 from types import ModuleType
 from typing import TYPE_CHECKING
 
-from jaxmle import families
+from jaxmle import families, special
 from jaxmle.constraints import interval, positive, real
+from jaxmle.data.rows import Rows
 from jaxmle.engine.newton import newton
 from jaxmle.errors import DataError, FitError
+from jaxmle.families.family import Family, Limit, Obstacle
 from jaxmle.fitting import fit, fit_many
 from jaxmle.model import Model
 from jaxmle.result import Fit, Trace
@@ -18,9 +20,13 @@ if TYPE_CHECKING:
 
 __all__ = [
     "DataError",
+    "Family",
     "Fit",
     "FitError",
+    "Limit",
     "Model",
+    "Obstacle",
+    "Rows",
     "Status",
     "Trace",
     "families",
@@ -31,6 +37,7 @@ __all__ = [
     "plot",
     "positive",
     "real",
+    "special",
 ]
 
 

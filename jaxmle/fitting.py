@@ -8,10 +8,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
-from jax.extend.core import get_opaque_trace_state
 
 from jaxmle.batching import read_batch
-from jaxmle.engine.compiled import Effort, arithmetic, solver
+from jaxmle.engine.compiled import Effort, arithmetic, is_transformed, solver
 from jaxmle.engine.newton import newton
 from jaxmle.engine.run import (
     SMALL_JOB_VALUES,
@@ -21,13 +20,12 @@ from jaxmle.engine.run import (
     run_stacked,
 )
 from jaxmle.engine.solve import Solution, refuse_derivatives
-from jaxmle.engine.task import Layout, Plan, Task
+from jaxmle.engine.task import NEWTON_STEPS, Layout, Plan, Task
 from jaxmle.engine.verdict import DEFAULT_TOL
 from jaxmle.errors import DataError, FitError
 from jaxmle.families import Family
 from jaxmle.model import Model
 from jaxmle.request import (
-    NEWTON_STEPS,
     check_options,
     checked,
     has_closed_form,
@@ -80,7 +78,7 @@ def fit(
     >>> fit("binomial", [60], fixed={"trials": 100}).params["p"]
     np.float64(0.6)
     """
-    transformed = _is_transformed()
+    transformed = is_transformed()
     request = read_request(
         model, weights, fixed, bounds, init, optimizer, max_steps, tol, trace, missing
     )
@@ -125,7 +123,7 @@ def fit_many(
     >>> fits.params["rate"], fits.converged
     (array([0.5 , 0.25,  nan]), array([ True,  True, False]))
     """
-    transformed = _is_transformed()
+    transformed = is_transformed()
     request = read_request(
         model, weights, fixed, bounds, init, optimizer, max_steps, tol, trace, missing
     )
@@ -162,19 +160,6 @@ def refit(fits: Fit) -> Fit:
 
 def _default(task: Task) -> Task:
     return task._replace(tol=np.float64(DEFAULT_TOL), max_steps=np.int64(NEWTON_STEPS))
-
-
-def _is_transformed() -> bool:
-    """Is this call under the user's `jit`, `vmap` or `grad`? If so, it needs their float64."""
-    with jax.core.eval_context():
-        plain = get_opaque_trace_state()
-    transformed = get_opaque_trace_state() != plain
-    if transformed and not jax.enable_x64.value:
-        raise RuntimeError(
-            "jaxmle works in float64. To call it under jax.jit, jax.vmap or jax.grad, add this "
-            'line before making any array: jax.config.update("jax_enable_x64", True)'
-        )
-    return transformed
 
 
 def _solve_traced(plan: Plan, task: Task, batched: bool) -> Solution:

@@ -9,7 +9,7 @@ import jax
 import numpy as np
 
 from jaxmle.errors import counted
-from jaxmle.families import Family
+from jaxmle.families.family import Family, Limit, Obstacle
 from jaxmle.status import Status
 
 if TYPE_CHECKING:
@@ -28,12 +28,15 @@ def message(fit: Fit) -> str:
     solution, steps = fit._solution, counted(fit.steps, "step")
     named = [index for index, way in enumerate(solution.heading) if way]
     names = _listed([fit.free[index] for index in named])
+    ending = fit._ending
+    if isinstance(ending, Obstacle) and fit.status != Status.INVALID_DATA:
+        return (fit.status == Status.NO_MAXIMUM and _degeneracy(fit)) or ending.reason
     match fit.status:
         case Status.CONVERGED:
             return f"The maximum was verified {f'after {steps}' if fit.steps else 'directly'}."
         case Status.BOUNDARY:
             limits = _listed([f"{fit.free[i]} = {solution.theta[i]:g}" for i in named])
-            return f"The maximum lies at the limit {limits}, where there is no standard error."
+            return f"The maximum lies at the limit {limits}, where {_in_the_limit(fit)}."
         case Status.NO_MAXIMUM:
             ways = {-1: "falls", 1: "rises"}
             moves = _listed([f"{fit.free[i]} {ways[solution.heading[i]]}" for i in named])
@@ -46,6 +49,17 @@ def message(fit: Fit) -> str:
         case Status.INVALID_DATA:
             return _complaint(fit)
     return _why_not_converged(fit, steps)
+
+
+def _in_the_limit(fit: Fit) -> str:
+    ending = fit._ending
+    if fit.limit is None or not isinstance(ending, Limit):
+        return "there is no standard error"
+    family, params = fit.limit
+    values = _listed([f"{name} = {params[name]:.6g}" for name in ending.extra])
+    becomes = f"the {fit.model.name} becomes the {family.name}" + f" with {values}" * bool(values)
+    beyond = ". No regular maximum was found, and past this limit the likelihood is unbounded"
+    return becomes + beyond * ending.last_resort
 
 
 def _why_not_converged(fit: Fit, steps: str) -> str:

@@ -15,12 +15,11 @@ from jaxmle.data.sample import Sample
 from jaxmle.engine.compiled import arithmetic
 from jaxmle.engine.newton import newton
 from jaxmle.engine.pose import observations
-from jaxmle.engine.task import Plan, Task, data_rules, option_rules
+from jaxmle.engine.task import NEWTON_STEPS, OTHER_STEPS, Plan, Task, data_rules, option_rules
 from jaxmle.errors import DataError, counted, require_known
 from jaxmle.families import Family
 from jaxmle.model import Model
 
-NEWTON_STEPS, OTHER_STEPS = 1_000, 10_000
 MOST_TRACED_STEPS = 1_000_000
 
 

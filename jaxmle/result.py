@@ -7,12 +7,12 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from jaxmle import families, report
+from jaxmle import distribution, families, report
 from jaxmle.data.arrays import is_traced
 from jaxmle.data.sample import Sample
 from jaxmle.engine.solve import Solution
 from jaxmle.engine.task import Layout, Plan, Task
-from jaxmle.families import Family
+from jaxmle.families.family import Family, Limit, Obstacle
 from jaxmle.model import Model
 from jaxmle.request import check_options, checked
 from jaxmle.status import Status
@@ -153,6 +153,49 @@ class Fit:
         return Trace(self._layout.unflatten(theta), loglik, distance)
 
     @property
+    def limit(self) -> tuple[Family, dict[str, Any]] | None:
+        """For one fit that ran to a simpler family: that family and its parameters."""
+        if self.shape:
+            raise TypeError("Only one fit has a limit. Pick one from the batch: fits[0].")
+        ending = self._ending
+        if not isinstance(ending, Limit) or not self.converged:
+            return None
+        return ending.family, ending.simplify(self.params, self._solution.extra)
+
+    def pdf(self, x: Any, **fixed: Any) -> Any:
+        """The density, or for counts the mass, at `x`. A batch adds its axes in front.
+
+        Keywords replace fixed values, as in `fit.pdf(3, trials=10)`. One that differed between
+        observations must be replaced, unless `x` too has a value for each of them.
+        """
+        return distribution.evaluate(self, "pdf", x, fixed)
+
+    def cdf(self, x: Any, **fixed: Any) -> Any:
+        """The probability of a value of `x` or less."""
+        return distribution.evaluate(self, "cdf", x, fixed)
+
+    def sf(self, x: Any, **fixed: Any) -> Any:
+        """The probability of a value above `x`, accurate where `1 - cdf(x)` is not."""
+        return distribution.evaluate(self, "sf", x, fixed)
+
+    def logpdf(self, x: Any, **fixed: Any) -> Any:
+        return distribution.evaluate(self, "logpdf", x, fixed)
+
+    def logcdf(self, x: Any, **fixed: Any) -> Any:
+        return distribution.evaluate(self, "logcdf", x, fixed)
+
+    def logsf(self, x: Any, **fixed: Any) -> Any:
+        return distribution.evaluate(self, "logsf", x, fixed)
+
+    def quantile(self, q: Any, **fixed: Any) -> Any:
+        """The least value whose cdf reaches `q`. For 0 and 1, the ends of the support."""
+        return distribution.evaluate(self, "quantile", q, fixed)
+
+    def sample(self, n: int | Sequence[int], seed: Any = None, **fixed: Any) -> Any:
+        """`n` random values. `seed` is an integer or a NumPy generator; None draws afresh."""
+        return distribution.sample(self, n, seed, fixed)
+
+    @property
     def shape(self) -> tuple[int, ...]:
         """() for one fit; the leading axes of a batch."""
         return np.shape(self._solution.status)
@@ -233,6 +276,11 @@ class Fit:
     @property
     def _layout(self) -> Layout:
         return Layout({name: self.model.params[name] for name in self._free})
+
+    @property
+    def _ending(self) -> Limit | Obstacle | None:
+        code = int(self._solution.ending)
+        return self.model.endings[code - 1] if code and isinstance(self.model, Family) else None
 
     @property
     def _is_plain(self) -> bool:

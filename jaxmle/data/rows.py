@@ -6,6 +6,8 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.typing import ArrayLike
 
+from jaxmle.special import log_ratio
+
 # Shares of the weight that differ by less than this are equal but for rounding.
 TIE = 1e-14
 
@@ -20,11 +22,21 @@ class Rows(NamedTuple):
     def total(self) -> Array:
         return jnp.array(float(len(self.x))) if self.weights is None else jnp.sum(self.weights)
 
+    @property
+    def size(self) -> Array:
+        """The total, but no less than the number of rows, so that small weights relax nothing."""
+        if self.weights is None:
+            return self.total
+        return jnp.maximum(self.total, jnp.sum(jnp.where(self.weights > 0, 1.0, 0.0)))
+
     def mean(self, values: ArrayLike) -> Array:
         """The weighted mean of one value per row, or of one value for them all."""
         if jnp.ndim(values) == 0:
             return jnp.asarray(values)
-        return jnp.sum(values if self.weights is None else self.weights * values) / self.total
+        return (
+            jnp.sum(values if self.weights is None else self.weights * values, dtype=float)
+            / self.total
+        )
 
     def reweighted(self, factors: Array) -> "Rows":
         """These rows with their weights multiplied, row by row or all alike."""
@@ -37,8 +49,21 @@ class Rows(NamedTuple):
         least = jnp.min(self.x)
         return least + self.mean(self.x - least)
 
-    def median(self) -> Array:
-        """The weighted median; where half the weight lies on each side of a gap, its middle."""
+    def deviation(self, centre: ArrayLike) -> Array:
+        """The root mean square distance from `centre`."""
+        return jnp.sqrt(self.mean((self.x - centre) ** 2))
+
+    def holding(self, x: Array) -> "Rows":
+        """Other values with the same weights."""
+        return Rows(x, self.weights)
+
+    def logs(self) -> tuple[Array, "Rows"]:
+        """The largest value, and the logs of each over it, which keep their digits at an offset."""
+        top = jnp.max(self.x)
+        return top, self.holding(log_ratio(self.x, top))
+
+    def quantile(self, share: ArrayLike) -> Array:
+        """The weighted quantile; where it falls in a gap between two values, their middle."""
 
         def share_up_to(value: Array) -> Array:
             return self.mean(jnp.where(self.x <= value, 1.0, 0.0))
@@ -49,7 +74,7 @@ class Rows(NamedTuple):
             middle = low / 2 + high / 2
             middle = jnp.where(middle < high, middle, low)
             below = jnp.max(jnp.where(self.x <= middle, self.x, low))
-            enough = share_up_to(middle) >= 0.5 - TIE
+            enough = share_up_to(middle) >= share - TIE
             return jnp.where(enough, low, next_after(middle)), jnp.where(enough, below, high)
 
         def next_after(value: Array) -> Array:
@@ -59,4 +84,6 @@ class Rows(NamedTuple):
         ends = jnp.min(self.x), jnp.max(self.x)
         finite = jnp.isfinite(ends[1] - ends[0])
         lower = lax.while_loop(lambda ends: finite & (ends[0] < ends[1]), halve, ends)[0]
-        return jnp.where(share_up_to(lower) <= 0.5 + TIE, lower / 2 + next_after(lower) / 2, lower)
+        return jnp.where(
+            share_up_to(lower) <= share + TIE, lower / 2 + next_after(lower) / 2, lower
+        )

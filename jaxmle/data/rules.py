@@ -55,3 +55,27 @@ def are_kept(rules: Iterable[Rule]) -> Array:
         shape = jnp.shape(rule.broken)
         by_shape[shape] = by_shape.get(shape, False) | rule.broken
     return ~functools.reduce(operator.or_, map(jnp.any, by_shape.values()), jnp.array(False))
+
+
+def within(x: Any, low: float, high: float, strictly: bool, family: str) -> Iterator[Rule]:
+    """The rules for a family's support."""
+    advice = f"The {family} family needs values from {low:g} " + (
+        "up." if high == np.inf else f"to {high:g}."
+    )
+    on_end = (
+        "Such a value has a density of zero or infinity, so there is no maximum. If it stands for "
+        "one beyond a detection limit or was rounded, it is censored: model it as such, or fit the "
+        f"{family} family to the other values alone."
+    )
+    if low > -np.inf:
+        yield Rule(x < low, "negative" if low == 0 else "impossible", advice)
+        if strictly:  # XLA reads a subnormal number as 0
+            yield Rule(x - low < np.finfo(float).tiny, "zero" if low == 0 else "boundary", on_end)
+    if high < np.inf:
+        yield Rule(x > high, "impossible", advice)
+        if strictly:
+            yield Rule(x == high, "boundary", on_end)
+
+
+def counts(x: Any, what: str = "data") -> Iterator[Rule]:
+    yield Rule(x != x.round(), "fractional", "Counts must be whole numbers.", what)

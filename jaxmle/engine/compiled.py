@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import jax
+from jax.extend.core import get_opaque_trace_state
 
 from jaxmle.engine.solve import Solution, solve, solve_chunks
 from jaxmle.engine.task import Plan
@@ -56,6 +57,19 @@ def arithmetic() -> Iterator[None]:
         jax.debug_nans(False),  # NaN is how a failed fit is marked
     ):
         yield
+
+
+def is_transformed() -> bool:
+    """Is this call under the user's `jit`, `vmap` or `grad`? If so, it needs their float64."""
+    with jax.core.eval_context():
+        plain = get_opaque_trace_state()
+    transformed = get_opaque_trace_state() != plain
+    if transformed and not jax.enable_x64.value:
+        raise RuntimeError(
+            "jaxmle works in float64. To call it under jax.jit, jax.vmap or jax.grad, add this "
+            'line before making any array: jax.config.update("jax_enable_x64", True)'
+        )
+    return transformed
 
 
 def solver(plan: Plan, effort: Effort, chunk: int | None = None) -> Callable[..., Solution]:

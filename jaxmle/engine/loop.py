@@ -12,7 +12,7 @@ from jax.typing import ArrayLike
 from jaxmle.engine import chart as charts
 from jaxmle.engine import verdict
 from jaxmle.engine.chart import Chart, View
-from jaxmle.engine.linalg import in_any_dataset, largest, select
+from jaxmle.engine.linalg import in_any_dataset, largest, select, total
 from jaxmle.engine.problem import Problem
 
 PATIENCE = 30
@@ -35,6 +35,8 @@ class Descent(NamedTuple):
     arrived: Array
     steps: Array
     path: Path | None
+    ending: Array
+    """The problem's code for why the search stopped short, or 0."""
 
 
 class _Walker(NamedTuple):
@@ -74,15 +76,15 @@ def inspect_start(problem: Problem, tol: Array) -> Descent:
     """Judge the start without moving, as befits a closed form."""
     origin = jnp.zeros_like(problem.start)
     view = charts.look(problem, problem.loss, charts.first_chart(problem), origin)[0]
-    arrived = verdict.has_arrived(problem, view, tol)
-    return Descent(view, view.theta, arrived, jnp.zeros((), int), None)
+    arrived, zero = verdict.has_arrived(problem, view, tol), jnp.zeros((), int)
+    return Descent(view, view.theta, arrived, zero, None, zero)
 
 
 def descend(
     problem: Problem,
     optimizer: optax.GradientTransformation,
     tol: Array,
-    max_steps: Array,
+    max_steps: ArrayLike,
     path_length: int = 0,
 ) -> Descent:
     """Step until the minimum is verified, the steps run out or the optimiser diverges."""
@@ -95,8 +97,12 @@ def descend(
         view, gradient, hessian = charts.look(problem, loss, walker.chart, walker.position)
         arrived = verdict.has_arrived(problem, view, tol)
         # An optimiser may back out of a non-finite loss, but not from the start.
-        lost = ~view.finite & (jnp.isinf(walker.lowest) | jnp.isnan(jnp.sum(walker.position)))
-        running = ~arrived & ~lost & (count < max_steps)
+        starting = jnp.isinf(walker.lowest)
+        ending = before.ending
+        if problem.ending is not None:
+            is_best = starting | (view.loss <= walker.lowest)
+            ending = problem.ending(view.theta, view.loss, view.distance(problem.size), is_best)
+        running = ~arrived & (view.finite | ~starting) & (ending == 0) & (count < max_steps)
         any_running = in_any_dataset(running)
 
         def advanced() -> _Walker:
@@ -107,12 +113,13 @@ def descend(
         if path is not None:
             row = Path(view.theta, problem.loss(view.theta), view.distance(problem.size, raw=True))
             path = jax.tree.map(lambda rows, new: rows.at[count].set(new), path, row)
-        descent = Descent(view, origin, arrived, before.steps + running, path)
+        descent = Descent(view, origin, arrived, before.steps + running, path, ending)
         return count + 1, any_running, lax.cond(any_running, advanced, lambda: walker), descent
 
     walker = _set_out(charts.first_chart(problem), origin, stepper)
     # The loop takes the first look too, so that the likelihood is compiled only once.
-    blank = Descent(View.blank(origin), origin, jnp.array(False), jnp.zeros((), int), None)
+    zero = jnp.zeros((), int)
+    blank = Descent(View.blank(origin), origin, jnp.array(False), zero, None, zero)
     if path_length:
         column = jnp.zeros(path_length)
         blank = blank._replace(path=Path(column[:, None] + origin, column, column))
@@ -164,9 +171,10 @@ def _advance(
     moved = select(
         look_again, walker._replace(lowest=jnp.array(jnp.inf), looking_again=look_again), moved
     )
-    # Steps of a fixed length circle the minimum for ever, so go back and take shorter ones.
+    # Steps of a fixed length circle the minimum for ever, or leave the support and turn to NaN.
+    # So go back and take shorter ones.
     retry = _set_out(walker.chart, walker.best, optimizer, walker.width, walker.zoom / 16)
-    moved = select(walker.setbacks > PATIENCE, retry, moved)
+    moved = select((walker.setbacks > PATIENCE) | jnp.isnan(total(moved.position)), retry, moved)
     if problem.smoothed is None:
         return moved
     # Once the rounded loss is minimised, sharpen it instead of stepping.

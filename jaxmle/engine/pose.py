@@ -1,5 +1,6 @@
 """From a model and a task to the problem that the loop solves."""
 
+import functools
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
@@ -10,8 +11,8 @@ from jax import Array
 from jaxmle.constraints import Limits
 from jaxmle.data.rows import Rows
 from jaxmle.data.rules import Rule, are_kept
-from jaxmle.engine.linalg import some
 from jaxmle.engine.problem import Problem
+from jaxmle.engine.starts import completed, family_estimates, family_starts, strictly_inside
 from jaxmle.engine.task import Layout, Plan, Task, data_rules, option_rules
 from jaxmle.errors import DataError, counted, require_known
 from jaxmle.families.family import Family
@@ -24,6 +25,8 @@ class Posed(NamedTuple):
     problem: Problem
     n_obs: Array
     valid: Array
+    task: Any
+    """With a row that counts in the place of each that does not."""
     edges: Limits | None = None
     """The limits that the data set. An estimate on one is an ordinary maximum."""
     variances: Callable[[Array], Array | None] = lambda _: None
@@ -41,20 +44,30 @@ def _pose_family(family: Family, plan: Plan, task: Task) -> Posed:
         task = _without(task, task.sample.missing(length))
     elif task.sample.weights is not None:
         task = _without(task, jnp.zeros(length, bool))
-    rows, known = Rows(task.sample.data, task.sample.weights), task.known
+    rows = Rows(task.sample.data, task.sample.weights)
+    posed = pose_rows(family, rows, task.known, task.bounds)
+    starts = posed.problem.start
+    if plan.optimizer is not None and starts.size:
+        starts = family_starts(family, rows, task.known, posed.problem, task.init, plan.displace)
+    valid = _is_valid(family, task) & (rows.total > 0)
+    problem = posed.problem._replace(start=jnp.where(valid, starts, jnp.nan))
+    return posed._replace(problem=problem, valid=valid, task=task)
+
+
+def pose_rows(family: Family, rows: Rows, known: Params, bounds: Mapping[str, Any]) -> Posed:
+    """A family's problem for rows that are taken to be valid, starting from its estimates."""
     layout = Layout.of(family, known)
-    own, limits = _limits(layout, {}), _limits(layout, task.bounds)
-    edges = None
+    limits, edges = layout.limits(bounds), None
     if allowed := family.edges(rows.x):
-        edges = _limits(layout, {k: (jnp.max(lo), jnp.min(hi)) for k, (lo, hi) in allowed.items()})
+        edges = layout.limits({k: (jnp.max(lo), jnp.min(hi)) for k, (lo, hi) in allowed.items()})
         limits = Limits(jnp.maximum(limits.low, edges.low), jnp.minimum(limits.high, edges.high))
 
     def params(theta: Array) -> Params:
-        return layout.unflatten(theta) | known
+        return {**layout.unflatten(theta), **known}
 
     def unit(theta: Array) -> Array:
         stated = {name: rows.mean(value) for name, value in family.units(params(theta)).items()}
-        return layout.flatten(layout.unflatten(own.slope(theta)) | stated)
+        return layout.flatten(layout.unflatten(_plain_unit(layout, theta)) | stated)
 
     def variances(theta: Array) -> Array | None:
         stated = family.variances(params(theta), rows)
@@ -64,38 +77,25 @@ def _pose_family(family: Family, plan: Plan, task: Task) -> Posed:
         assert family.smoothed_log_prob is not None
         return -rows.mean(family.smoothed_log_prob(params(theta), rows.x, width))
 
-    varying = any(name in family.params for name in task.sample.per_row)
+    varying = any(jnp.ndim(known.get(name, 0)) for name in family.params)
     mean_log_prob = family.row_by_row(rows) if varying else family.reduce(rows, known)
-
-    def loss(theta: Array) -> Array:
-        return -mean_log_prob(params(theta))
-
-    start = best = _estimate(family, rows, known, layout, limits, refine=bool(task.bounds))
-    if plan.optimizer is not None:
-        if task.init:
-            start = layout.flatten({**family.estimate(rows, known | task.init), **task.init})
-        degenerate = some(own.side(best) != 0)
-        if plan.displace:
-            degenerate |= ~jnp.isfinite(loss(best))
-            start = limits.clip(start)
-            start = layout.flatten(
-                layout.unflatten(limits.inward(start, unit(start) / 2)) | task.init
-            )
-        start = jnp.where(degenerate, best, _strictly_inside(limits, start, unit))
-
-    kinked = family.smoothed_log_prob is not None
-    n_obs, valid = rows.total, _is_valid(family, task) & (rows.total > 0)
-    size = _size(rows.weights, length)
-    start = jnp.where(valid, start, jnp.nan)
-    problem = Problem(loss, start, limits, unit, size, True, smoothed if kinked else None)
-    return Posed(problem, n_obs, valid, edges, variances)
+    problem = Problem(
+        loss=lambda theta: -mean_log_prob(params(theta)),
+        start=jnp.stack(family_estimates(family, rows, known, limits, bounds)),
+        limits=limits,
+        unit=unit,
+        size=rows.size,
+        regular=family.regular,
+        smoothed=None if family.smoothed_log_prob is None else smoothed,
+    )
+    return Posed(problem, rows.total, jnp.array(True), None, edges, variances)
 
 
 def _pose_custom(model: Model, plan: Plan, task: Task) -> Posed:
     length = observations(model, task)
     weights = task.sample.weights
     layout = Layout.of(model, task.known)
-    own, limits = _limits(layout, {}), _limits(layout, task.bounds)
+    limits = layout.limits(task.bounds)
     if weights is not None and len(weights) != length:
         returned = "one total" if length is None else counted(length, "value")
         raise DataError(
@@ -113,21 +113,17 @@ def _pose_custom(model: Model, plan: Plan, task: Task) -> Posed:
             terms = jnp.where(weights > 0, weights * terms, 0.0)
         return -jnp.sum(terms, dtype=float) / n_obs
 
-    def unit(theta: Array) -> Array:
-        return jnp.where(own.bounded, own.slope(theta), jnp.maximum(jnp.abs(theta), 1.0))
-
-    # With nothing to go on: 0, or else one unit in from the limits, or half way between them.
-    middle = own.inward(own.clip(jnp.zeros(layout.size)), jnp.ones(layout.size))
-    middle = jnp.where(own.side(jnp.zeros(layout.size)) == 0, 0.0, middle)
+    unit = functools.partial(_plain_unit, layout)
     suggested = model.init(data) if callable(model.init) else model.init or {}
     for name in suggested:
         require_known(name, model.params, "parameter")
     given = {name: jnp.asarray(value, float) for name, value in suggested.items()} | task.init
-    start = _strictly_inside(limits, layout.flatten(layout.unflatten(middle) | given), unit)
+    start = strictly_inside(limits, completed(layout, given), unit)
 
     valid = _is_valid(model, task) & (n_obs > 0)
     start = jnp.where(valid, start, jnp.nan)
-    return Posed(Problem(loss, start, limits, unit, _size(weights, length), False), n_obs, valid)
+    size = Rows(jnp.zeros(length), weights).size
+    return Posed(Problem(loss, start[None], limits, unit, size, False), n_obs, valid, task)
 
 
 def observations(model: Model, task: Task) -> int | None:
@@ -160,31 +156,6 @@ def _is_valid(model: Family | Model, task: Task) -> Array:
     return are_kept([*data_rules(model, task), *options])
 
 
-def _size(weights: Array | None, length: int) -> Array:
-    """The sample size, but no less than the number of rows: small weights must not relax `tol`."""
-    if weights is None:
-        return jnp.array(float(length))
-    return jnp.maximum(jnp.sum(weights), jnp.sum(jnp.where(weights > 0, 1.0, 0.0)))
-
-
-def _limits(layout: Layout, narrower: Mapping[str, tuple[Any, Any]]) -> Limits:
-    ranges = {name: (c.low, c.high) for name, c in layout.free.items()} | dict(narrower)
-    return Limits(*(layout.flatten({k: ends[i] for k, ends in ranges.items()}) for i in (0, 1)))
-
-
-def _estimate(
-    family: Family, rows: Rows, known: Params, layout: Layout, limits: Limits, refine: bool
-) -> Array:
-    """The family's estimate. Clipping one parameter moves the best values of the others."""
-    theta = limits.clip(layout.flatten(family.estimate(rows, known)))
-    for name in list(layout.free) * 2 if refine else []:
-        others = {key: value for key, value in layout.unflatten(theta).items() if key != name}
-        value = family.estimate(rows, {**known, **others})[name]
-        refined = limits.clip(layout.flatten(others | {name: value}))
-        theta = jnp.where(jnp.isnan(refined), theta, refined)
-    return theta
-
-
-def _strictly_inside(limits: Limits, theta: Array, unit: Callable[[Array], Array]) -> Array:
-    theta = limits.clip(theta)
-    return jnp.where(limits.side(theta) == 0, theta, limits.inward(theta, 1e-3 * unit(theta)))
+def _plain_unit(layout: Layout, theta: Array) -> Array:
+    own = layout.limits()
+    return jnp.where(own.bounded, own.slope(theta), jnp.maximum(jnp.abs(theta), 1.0))

@@ -14,6 +14,7 @@ class Problem(NamedTuple):
     loss: Callable[[Array], Array]
     """Minus the mean log likelihood."""
     start: Array
+    """As posed, a row for each search. The loop is given one at a time."""
     limits: Limits
     unit: Callable[[Array], Array]
     """The size of a large move in each parameter, at `theta`."""
@@ -23,3 +24,5 @@ class Problem(NamedTuple):
     """Known to be identified, with no way to climb for ever in an unbounded parameter."""
     smoothed: Callable[[Array, Array], Array] | None = None
     """For a loss with kinks: the loss at `theta`, with each kink rounded over a relative width."""
+    ending: Callable[[Array, Array, Array, Array], Array] | None = None
+    """A code above 0 where the search should stop short, from the arguments of `Ending.reached`."""

@@ -99,7 +99,7 @@ def run_each(plan: Plan, tasks: Sequence[Task | str], parameters: int) -> Soluti
     for index, task in enumerate(tasks):
         groups[None if isinstance(task, str) else _shape(plan, task)].append(index)
     parts = [
-        _invalid(len(members), parameters, bool(plan.path_length))
+        _invalid(plan, len(members), parameters)
         if shape is None
         else run_stacked(plan, _stack(plan, [tasks[index] for index in members]))[0]
         for shape, members in groups.items()
@@ -189,7 +189,7 @@ def _concatenate(parts: list[Solution]) -> Solution:
     return jax.tree.map(lambda *arrays: np.concatenate(arrays), *parts)
 
 
-def _invalid(count: int, parameters: int, traced: bool) -> Solution:
+def _invalid(plan: Plan, count: int, parameters: int) -> Solution:
     def nan(*shape: int) -> np.ndarray:
         return np.full((count, *shape), np.nan)
 
@@ -202,5 +202,7 @@ def _invalid(count: int, parameters: int, traced: bool) -> Solution:
         heading=np.zeros((count, parameters), int),
         steps=np.zeros(count, int),
         distance=nan(),
-        path=(nan(1, parameters), nan(1), nan(1)) if traced else None,
+        path=(nan(1, parameters), nan(1), nan(1)) if plan.path_length else None,
+        ending=np.zeros(count, int),
+        extra=nan(plan.extras),
     )

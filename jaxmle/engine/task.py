@@ -9,7 +9,7 @@ import numpy as np
 import optax
 from jax import Array
 
-from jaxmle.constraints import Constraint
+from jaxmle.constraints import Constraint, Limits
 from jaxmle.data.rules import Rule, finite_values
 from jaxmle.data.sample import Sample
 from jaxmle.families.family import Family
@@ -17,6 +17,7 @@ from jaxmle.model import Model
 
 # Squares and second derivatives of larger or smaller data would leave the range of float64.
 LARGEST, SMALLEST = 1e100, 1e-100
+NEWTON_STEPS, OTHER_STEPS = 1_000, 10_000
 
 
 class Plan(NamedTuple):
@@ -29,6 +30,10 @@ class Plan(NamedTuple):
     path_length: int = 0
     displace: bool = False
     """Start a family away from its estimate, so that the optimiser is not handed the answer."""
+
+    @property
+    def extras(self) -> int:
+        return self.model.extras if isinstance(self.model, Family) else 0
 
 
 class Task(NamedTuple):
@@ -70,6 +75,10 @@ class Layout(NamedTuple):
     def size(self) -> int:
         return sum(constraint.size for constraint in self.free.values())
 
+    def limits(self, narrower: Mapping[str, tuple[Any, Any]] | None = None) -> Limits:
+        ranges = {name: (c.low, c.high) for name, c in self.free.items()} | dict(narrower or {})
+        return Limits(*(self.flatten({k: ends[i] for k, ends in ranges.items()}) for i in (0, 1)))
+
     def flatten(self, values: Mapping[str, Any]) -> Array:
         parts = [jnp.broadcast_to(values[name], c.shape).ravel() for name, c in self.free.items()]
         return jnp.concatenate([jnp.zeros(0), *parts])
@@ -100,19 +109,26 @@ def data_rules(model: Family | Model, task: Task) -> Iterator[Rule]:
         yield from finite_values(values, what)
     if sample.weights is not None:
         yield Rule(sample.weights < 0, "negative", "Weights are frequencies.", "weights")
-    for name, values in sample.per_row.items():
-        if name in model.params:
-            low, high = model.params[name].low, model.params[name].high
-            advice = f"{name} must lie in ({low:g}, {high:g})."
-            yield Rule((values <= low) | (values >= high), "impossible", advice, name)
+    given = model.given if isinstance(model, Family) else ()
+    yield from fixed_rules(model, sample.per_row | {name: task.known[name] for name in given})
     if isinstance(model, Family):
         yield from _family_rules(model, task)
 
 
+def fixed_rules(model: Family | Model, fixed: Mapping[str, Any]) -> Iterator[Rule]:
+    for name, values in fixed.items():
+        if name in model.params:
+            low, high = model.params[name].low, model.params[name].high
+            advice = f"{name} must lie in ({low:g}, {high:g})."
+            yield Rule((values <= low) | (values >= high), "impossible", advice, name)
+        else:
+            yield from finite_values(values, name)
+    if isinstance(model, Family):
+        yield from model.given_rules(fixed)
+
+
 def _family_rules(family: Family, task: Task) -> Iterator[Rule]:
     x, known = task.sample.data, task.known
-    for name in family.given:
-        yield from finite_values(known[name], name)
     yield from family.rules(x, known)
     for name, (low, high) in family.edges(x).items():
         asked = {"fixed value": known.get(name), "starting value": task.init.get(name)}

@@ -1,36 +1,39 @@
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from jaxmle.constraints import interval
 from jaxmle.data.rows import Rows
-from jaxmle.data.rules import Rule
-from jaxmle.families.family import Family, MeanLogProb, counts
+from jaxmle.families.family import MeanLogProb
+from jaxmle.families.shared import (
+    Successes,
+)
 from jaxmle.model import Params
-from jaxmle.special import log_poisson
+from jaxmle.special import (
+    Pair,
+    beta_tails,
+    log_binomial,
+)
 
 
-class Binomial(Family):
+class Binomial(Successes):
     """Successes in `trials` independent tries, each with probability `p`."""
 
     name = "binomial"
     params = {"p": interval(0, 1)}
-    given = ("trials",)
-    discrete = True
     closed_form = True
 
     def log_prob(self, params: Params, x: Array) -> Array:
-        # Two Poisson counts, given their sum: no log factorials to cancel.
-        p, trials = params["p"], params["trials"]
-        both = log_poisson(x, trials * p) + log_poisson(trials - x, trials * (1 - p))
-        return both - log_poisson(trials, trials)
+        return log_binomial(x, params["trials"] - x, params["p"], 1 - params["p"])
 
-    def rules(self, x: Any, fixed: Mapping[str, Any]) -> Iterator[Rule]:
-        yield from counts(fixed["trials"], "trials")
-        yield from counts(x)
-        yield Rule(x > fixed["trials"], "excessive", "There cannot be more successes than trials.")
+    def log_tails(self, params: Params, x: Array) -> Pair:
+        return beta_tails(params["trials"] - x, x + 1, 1 - params["p"], params["p"])
+
+    def sample(self, params: Mapping[str, Any], rng: np.random.Generator, shape: Any) -> Any:
+        return rng.binomial(params["trials"].astype(np.int64), params["p"], shape)
 
     def reduce(self, rows: Rows, fixed: Params) -> MeanLogProb:
         best = {**self.estimate(rows, fixed), "trials": fixed["trials"]}

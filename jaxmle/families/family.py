@@ -1,46 +1,136 @@
 """What a family of distributions states about itself. It holds no solver."""
 
 import abc
-from collections.abc import Callable, Iterator, Mapping
-from typing import Any, ClassVar
+import math
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 from jax import Array
 
 from jaxmle.constraints import Constraint
 from jaxmle.data.rows import Rows
-from jaxmle.data.rules import Rule
+from jaxmle.data.rules import Rule, counts, within
 from jaxmle.model import Params
+from jaxmle.special import Pair
+from jaxmle.special.inverse import invert_tails
+from jaxmle.status import Status
 
 MeanLogProb = Callable[[Params], Array]
+Region = Callable[[Params, Rows], Array]
+"""Whether the parameters lie in some region, for these data."""
+
+
+class Limit(NamedTuple):
+    """A simpler family that this one becomes as some of its parameters run to their limits."""
+
+    family: "Family"
+    at: Mapping[str, float]
+    """The parameters that run, and where to."""
+    keeps: Mapping[str, str] = {}
+    """The other parameters, each with its name in the simpler family."""
+    fixes: Mapping[str, float] = {}
+    """Parameters of the simpler family that take set values."""
+    near: Region | None = None
+    """For a limit that lies on an edge of the data: where a search is sure to end in it."""
+    last_resort: bool = False
+    """The likelihood is unbounded past this limit, so any regular maximum is preferred."""
+
+    @property
+    def extra(self) -> list[str]:
+        """The simpler family's estimated parameters that this one does not have."""
+        return [
+            name for name in self.family.params if name not in [*self.keeps.values(), *self.fixes]
+        ]
+
+    def simplify(self, params: Mapping[str, Any], extra: Any) -> dict[str, Any]:
+        """The simpler family's parameters, with the `extra` ones along a last axis."""
+        kept = {simple: params[name] for name, simple in self.keeps.items() if name in params}
+        values = kept | {name: np.float64(value) for name, value in self.fixes.items()}
+        return values | {name: extra[..., index][()] for index, name in enumerate(self.extra)}
+
+
+class Obstacle(NamedTuple):
+    """A region with no maximum, in which a search is given up."""
+
+    region: Region
+    reason: str
+    at: Mapping[str, float] = {}
+    """The parameters that run, and where to. Fixing or bounding one removes the obstacle."""
+    status: Status = Status.NO_MAXIMUM
 
 
 class Family(abc.ABC):
-    """A distribution of one variable, with independent observations and scalar parameters."""
+    """A distribution of one variable, with independent observations and scalar parameters.
+
+    A subclass needs `name`, `params` and `log_prob`. The rest is optional. Methods are JAX
+    functions that broadcast their arguments, but for `rules` and `sample`.
+    """
 
     name: ClassVar[str]
     params: ClassVar[Mapping[str, Constraint]]
     given: ClassVar[tuple[str, ...]] = ()
     """Values that are never estimated, and must be passed in `fixed`."""
+    support: ClassVar[tuple[float, float]] = (-math.inf, math.inf)
+    """The range of the values that some parameters allow."""
+    open_support: ClassVar[bool] = False
+    """Whether a value on an end of `support` cannot be fitted."""
     discrete: ClassVar[bool] = False
     closed_form: ClassVar[bool] = False
     """Whether `estimate` is the maximum itself."""
+    regular: ClassVar[bool] = False
+    """Whether `endings` holds every way to miss a maximum. If not, the engine probes for others."""
+    endings: ClassVar[Sequence[Limit | Obstacle]] = ()
+    """How else a search can end. A stored fit refers to these by position, so only append."""
     smoothed_log_prob: Callable[[Params, Array, Array], Array] | None = None
     """For a density with a kink: `log_prob` with the kink rounded over a relative width."""
 
     @abc.abstractmethod
     def log_prob(self, params: Params, x: Array) -> Array:
-        """The log density or mass of each value, which must be in the support."""
+        """The log density or mass of each value, which lies within `ends`."""
 
-    @abc.abstractmethod
+    def log_tails(self, params: Params, x: Array) -> Pair:
+        """The log cdf and the log survival function of each value, which lies within `ends`."""
+        raise NotImplementedError(
+            f"The {self.name} family needs a log_tails method for its cdf, quantiles and samples."
+        )
+
+    def ends(self, params: Params) -> tuple[Any, Any]:
+        """The support under these parameters."""
+        return self.support
+
+    def quantile(self, params: Params, q: Array) -> Array:
+        """The least value whose cdf reaches q, for 0 < q < 1."""
+        return invert_tails(
+            lambda x: self.log_tails(params, x),
+            None if self.discrete else lambda x: self.log_prob(params, x),
+            self.ends(params),
+            q,
+        )
+
+    def sample(self, params: Mapping[str, Any], rng: np.random.Generator, shape: Any) -> Any:
+        """Draws by NumPy, with the parameters broadcast to `shape`. None takes random quantiles."""
+        return None
+
     def estimate(self, rows: Rows, known: Params) -> Params:
         """Good values for the parameters, given the `known` ones, scalar or per row.
 
         A value lies on a limit, such as 0 or infinity, only when the data drive it there.
         """
+        return {}
+
+    def starts(self, rows: Rows, known: Params) -> Sequence[Params]:
+        """Where to search from: override it if there may be several maxima."""
+        return [self.estimate(rows, known)]
 
     def rules(self, x: Any, fixed: Mapping[str, Any]) -> Iterator[Rule]:
-        """The support, in operations that suit both NumPy and JAX arrays."""
+        """What the data must satisfy, in operations that suit both NumPy and JAX arrays."""
+        yield from within(x, *self.support, self.open_support, self.name)
+        if self.discrete:
+            yield from counts(x)
+
+    def given_rules(self, fixed: Mapping[str, Any]) -> Iterator[Rule]:
+        """What those of the `given` values that are in `fixed` must satisfy."""
         yield from ()
 
     def reduce(self, rows: Rows, fixed: Params) -> MeanLogProb:
@@ -54,7 +144,7 @@ class Family(abc.ABC):
         return lambda params: rows.mean(self.log_prob(params, rows.x))
 
     def edges(self, x: Any) -> Mapping[str, tuple[Any, Any]]:
-        """Where the support moves with a parameter: the (low, high) that each value allows it."""
+        """Where a parameter is an end of the support: the (low, high) that each value allows it."""
         return {}
 
     def units(self, params: Params) -> Params:
@@ -65,6 +155,18 @@ class Family(abc.ABC):
         """The variances of the estimates, where the Hessian does not give them."""
         return None
 
+    def canonical(self, params: Params) -> Params:
+        """Of parameters that give one distribution, those to report."""
+        return params
+
+    def check_tails(self, params: Mapping[str, Any]) -> None:  # noqa: B027
+        """Raise `ValueError` for NumPy parameters under which the tails would take too long."""
+
+    @property
+    def extras(self) -> int:
+        """The most `extra` parameters that a limit has."""
+        return max((len(end.extra) for end in self.endings if isinstance(end, Limit)), default=0)
+
     def __repr__(self) -> str:
         return f"Family({self.name}: {', '.join(self.params)})"
 
@@ -73,19 +175,3 @@ class Family(abc.ABC):
 
     def __hash__(self) -> int:
         return hash(type(self))
-
-
-def positive_values(x: Any, name: str) -> Iterator[Rule]:
-    yield Rule(x < 0, "negative", f"The {name} family needs positive values.")
-    yield Rule(
-        x < np.finfo(float).tiny,
-        "zero",
-        f"The {name} density at 0 is infinite for every shape below 1, so there is no maximum. "
-        "A zero that stands for 'below a detection limit' is left-censored: model it as such, "
-        "or fit the positive values alone.",
-    )
-
-
-def counts(x: Any, what: str = "data") -> Iterator[Rule]:
-    yield Rule(x < 0, "negative", "Counts cannot be negative.", what)
-    yield Rule(x != x.round(), "fractional", "Counts must be whole numbers.", what)

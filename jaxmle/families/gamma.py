@@ -1,4 +1,4 @@
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import jax.numpy as jnp
@@ -7,10 +7,19 @@ from jax import Array
 
 from jaxmle.constraints import positive
 from jaxmle.data.rows import Rows
-from jaxmle.data.rules import Rule
-from jaxmle.families.family import Family, MeanLogProb, positive_values
+from jaxmle.families.family import MeanLogProb
+from jaxmle.families.shared import (
+    Positive,
+    known_or,
+)
 from jaxmle.model import Params
-from jaxmle.special import deviance, log_gamma_peak, polynomial
+from jaxmle.special import (
+    Pair,
+    deviance,
+    gamma_tails,
+    log_gamma_peak,
+    polynomial,
+)
 
 # The best shape solves log(shape) - digamma(shape) = spread. This rational function of the spread
 # is a fit to shape * spread, good to 4e-10 for shapes above 0.05 and to 0.1% below.
@@ -20,7 +29,7 @@ _BOTTOM = (1.0, 7.306678418512, 24.01659274166, 41.52096822876, 35.45438015456, 
            2.071348988185, 0.113498936096, 0.001692482731586, 3.142664007365e-06)  # fmt: skip
 
 
-class Gamma(Family):
+class Gamma(Positive):
     """Density proportional to x^(shape - 1) exp(-rate x), for x > 0."""
 
     name = "gamma"
@@ -30,8 +39,11 @@ class Gamma(Family):
         shape = params["shape"]
         return log_gamma_peak(shape) - shape * deviance(x, shape / params["rate"]) - jnp.log(x)
 
-    def rules(self, x: Any, fixed: Mapping[str, Any]) -> Iterator[Rule]:
-        return positive_values(x, self.name)
+    def log_tails(self, params: Params, x: Array) -> Pair:
+        return gamma_tails(params["shape"], params["rate"] * x)
+
+    def sample(self, params: Mapping[str, Any], rng: np.random.Generator, shape: Any) -> Any:
+        return rng.standard_gamma(params["shape"], shape) / params["rate"]
 
     def reduce(self, rows: Rows, fixed: Params) -> MeanLogProb:
         mean, spread = _statistics(rows)
@@ -44,7 +56,7 @@ class Gamma(Family):
             shape = jnp.where(y > -2.22, jnp.exp(y) + 0.5, -1 / (y + np.euler_gamma))
             return {"shape": shape}
         shape = polynomial(_TOP, spread) / polynomial(_BOTTOM, spread) / spread
-        shape = rows.mean(known.get("shape", shape))
+        shape = known_or(known, "shape", rows, shape)
         return {"shape": shape, "rate": shape / mean}
 
 

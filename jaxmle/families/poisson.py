@@ -1,29 +1,46 @@
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from typing import Any
 
+import numpy as np
 from jax import Array
 
 from jaxmle.constraints import positive
 from jaxmle.data.rows import Rows
-from jaxmle.data.rules import Rule
-from jaxmle.families.family import Family, MeanLogProb, counts
+from jaxmle.families.family import MeanLogProb
+from jaxmle.families.shared import (
+    Counts,
+)
 from jaxmle.model import Params
-from jaxmle.special import log_poisson
+from jaxmle.special import (
+    Pair,
+    gamma_tails,
+    log_poisson,
+)
+
+# NumPy's sampler loses digits past this rate. There a skewed normal is right to 1 / rate.
+_LARGE_RATE = 1e9
 
 
-class Poisson(Family):
+class Poisson(Counts):
     """Counts with mean `rate`."""
 
     name = "poisson"
     params = {"rate": positive()}
-    discrete = True
     closed_form = True
 
     def log_prob(self, params: Params, x: Array) -> Array:
         return log_poisson(x, params["rate"])
 
-    def rules(self, x: Any, fixed: Mapping[str, Any]) -> Iterator[Rule]:
-        return counts(x)
+    def log_tails(self, params: Params, x: Array) -> Pair:
+        return gamma_tails(x + 1, params["rate"])[::-1]
+
+    def sample(self, params: Mapping[str, Any], rng: np.random.Generator, shape: Any) -> Any:
+        rate = params["rate"]
+        draws = rng.poisson(np.minimum(rate, _LARGE_RATE), shape)
+        if np.max(rate) <= _LARGE_RATE:
+            return draws
+        z = rng.standard_normal(shape)
+        return np.where(rate > _LARGE_RATE, np.round(rate + z * rate**0.5 + (z * z - 1) / 6), draws)
 
     def reduce(self, rows: Rows, fixed: Params) -> MeanLogProb:
         mean = rows.average()

@@ -2,15 +2,23 @@ from collections.abc import Mapping
 from typing import Any
 
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from jaxmle.constraints import real
 from jaxmle.data.rows import Rows
-from jaxmle.families.family import Family
+from jaxmle.families.shared import (
+    Regular,
+)
 from jaxmle.model import Params
+from jaxmle.special import (
+    Pair,
+    both_tails,
+    log_ratio,
+)
 
 
-class Uniform(Family):
+class Uniform(Regular):
     """Equal density from `low` to `high`."""
 
     name = "uniform"
@@ -18,8 +26,21 @@ class Uniform(Family):
     closed_form = True
 
     def log_prob(self, params: Params, x: Array) -> Array:
-        low, high = params["low"], params["high"]
+        low, high = self.ends(params)
         return jnp.where((low <= x) & (x <= high), -jnp.log(high - low), -jnp.inf)
+
+    def log_tails(self, params: Params, x: Array) -> Pair:
+        low, high = self.ends(params)
+        return both_tails(log_ratio(jnp.minimum(x - low, high - x), high - low), x - low < high - x)
+
+    def ends(self, params: Params) -> tuple[Any, Any]:
+        return params["low"], params["high"]
+
+    def quantile(self, params: Params, q: Array) -> Array:
+        return params["low"] + q * (params["high"] - params["low"])
+
+    def sample(self, params: Mapping[str, Any], rng: np.random.Generator, shape: Any) -> Any:
+        return rng.uniform(params["low"], params["high"], shape)
 
     def edges(self, x: Any) -> Mapping[str, tuple[Any, Any]]:
         return {"low": (-jnp.inf, x), "high": (x, jnp.inf)}

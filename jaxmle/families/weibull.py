@@ -1,6 +1,6 @@
 import functools
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import jax
@@ -10,30 +10,40 @@ from jax import Array
 
 from jaxmle.constraints import positive
 from jaxmle.data.rows import Rows
-from jaxmle.data.rules import Rule
-from jaxmle.families.family import Family, MeanLogProb, positive_values
+from jaxmle.families.family import MeanLogProb
+from jaxmle.families.gumbel import VARIANCE, tamed
+from jaxmle.families.shared import (
+    PowerScale,
+)
 from jaxmle.model import Params
-from jaxmle.special import log_ratio
+from jaxmle.special import (
+    Pair,
+    hazard_tails,
+    log_ratio,
+)
 
-# shape log(x / scale) has mean -γ and this variance.
-_VARIANCE = math.pi**2 / 6
 
-
-class Weibull(Family):
+class Weibull(PowerScale):
     """Survival function exp(-(x / scale)^shape), for x > 0."""
 
     name = "weibull"
     params = {"shape": positive(), "scale": positive()}
 
-    def log_prob(self, params: Params, x: Array) -> Array:
-        z = params["shape"] * log_ratio(x, params["scale"])
-        return jnp.log(params["shape"] / x) + z - jnp.exp(z)
+    def standard_log_prob(self, params: Params, z: Array) -> Array:
+        return z - jnp.exp(z)
 
-    def rules(self, x: Any, fixed: Mapping[str, Any]) -> Iterator[Rule]:
-        return positive_values(x, self.name)
+    def standard_log_tails(self, params: Params, z: Array) -> Pair:
+        return hazard_tails(z)
+
+    def standard_quantile(self, params: Params, q: Array) -> Array:
+        return jnp.log(-jnp.log1p(-q))
+
+    def sample(self, params: Mapping[str, Any], rng: np.random.Generator, shape: Any) -> Any:
+        return params["scale"] * rng.weibull(params["shape"], shape)
 
     def reduce(self, rows: Rows, fixed: Params) -> MeanLogProb:
-        top, logs, mean_log = _logs(rows)
+        top, logs = rows.logs()
+        mean_log = logs.mean(logs.x)
 
         def mean_log_prob(params: Params) -> Array:
             shape = params["shape"]
@@ -44,27 +54,18 @@ class Weibull(Family):
         return mean_log_prob
 
     def estimate(self, rows: Rows, known: Params) -> Params:
-        top, logs, mean_log = _logs(rows)
+        top, logs = rows.logs()
+        mean_log = logs.mean(logs.x)
         if "scale" in known:
             gaps = log_ratio(rows.x, known["scale"])
-            shape = jnp.sqrt((_VARIANCE + np.euler_gamma**2) / rows.mean(gaps**2))
-            return {"shape": _tamed(shape, jnp.max(gaps), rows)}
+            shape = jnp.sqrt((VARIANCE + np.euler_gamma**2) / rows.mean(gaps**2))
+            return {"shape": tamed(shape, jnp.max(gaps), rows)}
         if "shape" in known:
             shape = rows.mean(known["shape"])
             return {"scale": top * _tilted_moment(0, shape, logs) ** (1 / shape)}
-        shape = _tamed(jnp.sqrt(_VARIANCE / rows.mean((logs.x - mean_log) ** 2)), -mean_log, rows)
+        shape = tamed(math.sqrt(VARIANCE) / logs.deviation(mean_log), -mean_log, rows)
         shape, log_moment = _corrected(shape, logs, mean_log)
         return {"shape": shape, "scale": top * jnp.exp(log_moment / shape)}
-
-    def units(self, params: Params) -> Params:
-        return {"scale": params["scale"] / jnp.maximum(params["shape"], 1.0)}
-
-
-def _logs(rows: Rows) -> tuple[Array, Rows, Array]:
-    """Logs relative to the largest value, so that no power of them overflows."""
-    top = jnp.max(rows.x)
-    logs = log_ratio(rows.x, top)
-    return top, Rows(logs, rows.weights), rows.mean(logs)
 
 
 @functools.partial(jax.custom_jvp, nondiff_argnums=[0])
@@ -96,12 +97,6 @@ def _corrected(shape: Array, logs: Rows, mean_log: Array) -> tuple[Array, Array]
     log_moment = jnp.log(m0) + step * (k1 + step * (k2 / 2 + step * k3 / 6))
     constant = jnp.isinf(shape)
     return jnp.where(constant, shape, shape + step), jnp.where(constant, 0.0, log_moment)
-
-
-def _tamed(shape: Array, highest_log: Array, rows: Rows) -> Array:
-    """Lower a shape under which one outlier would outweigh all the other rows."""
-    ceiling = 3 + jnp.log1p(rows.total)
-    return jnp.where(shape * highest_log > ceiling, ceiling / highest_log, shape)
 
 
 weibull = Weibull()

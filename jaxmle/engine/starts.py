@@ -1,0 +1,97 @@
+"""Where searches begin."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from jaxmle.constraints import Limits
+from jaxmle.data.rows import Rows
+from jaxmle.engine.linalg import some
+from jaxmle.engine.problem import Problem
+from jaxmle.engine.task import Layout
+from jaxmle.families.family import Family
+from jaxmle.model import Params
+
+
+def completed(layout: Layout, values: Mapping[str, Any]) -> Array:
+    """`values` as a vector. The rest are 0, or else one unit in from the limits, or half way."""
+    if values.keys() >= layout.free.keys():
+        return layout.flatten(values)
+    own, zero = layout.limits(), jnp.zeros(layout.size)
+    middle = jnp.where(own.side(zero) == 0, 0.0, own.inward(own.clip(zero), zero + 1))
+    return layout.flatten({**layout.unflatten(middle), **values})
+
+
+def strictly_inside(limits: Limits, theta: Array, unit: Callable[[Array], Array]) -> Array:
+    theta = limits.clip(theta)
+    return jnp.where(limits.side(theta) == 0, theta, limits.inward(theta, 1e-3 * unit(theta)))
+
+
+def family_estimates(
+    family: Family, rows: Rows, known: Params, limits: Limits, bounds: Mapping[str, Any]
+) -> list[Array]:
+    """The family's starts, within the limits."""
+    layout = Layout.of(family, known)
+    thetas = [limits.clip(completed(layout, start)) for start in family.starts(rows, known)]
+    if family.closed_form:
+        # Clipping one parameter moves the best values of the others.
+        for name in list(layout.free) * 2 if bounds else []:
+            others = {k: value for k, value in layout.unflatten(thetas[0]).items() if k != name}
+            value = family.estimate(rows, {**known, **others})[name]
+            refined = limits.clip(layout.flatten(others | {name: value}))
+            thetas[0] = jnp.where(jnp.isnan(refined), thetas[0], refined)
+        return thetas
+    # A bound may cut off the maximum that those lead to, so search from each bound too.
+    first = layout.unflatten(thetas[0])
+    for name, ends in bounds.items():
+        for end, own in zip(ends, (layout.free[name].low, layout.free[name].high), strict=True):
+            held = {name: jnp.where(end == own, first[name], end)}
+            thetas.append(limits.clip(_given(family, rows, known, held)))
+    return thetas
+
+
+def family_starts(
+    family: Family, rows: Rows, known: Params, problem: Problem, init: Params, displace: bool
+) -> Array:
+    """The estimates in `problem.start`, made ready for an optimiser, with `init` tried first."""
+    layout, limits = Layout.of(family, known), problem.limits
+
+    def prepare(best: Array, start: Array, held: Array) -> Array:
+        # A start lies on a limit only when the data drive it there, and then it stays.
+        degenerate = some(layout.limits().side(best) != 0)
+        if displace:
+            degenerate |= ~jnp.isfinite(problem.loss(best)) & family.closed_form
+            start = _displaced(problem, limits.clip(start), held)
+        return jnp.where(degenerate, best, strictly_inside(limits, start, problem.unit))
+
+    bests = starts = problem.start
+    held = jnp.zeros_like(bests, bool)
+    if init:
+        # With several maxima, the caller's start must not hide a higher one.
+        others = slice(None if len(bests) > 1 else 0)
+        starts = jnp.vstack([_given(family, rows, known, init), bests[others]])
+        named = layout.flatten({name: name in init for name in layout.free}) > 0
+        bests, held = jnp.vstack([bests[0], bests[others]]), jnp.vstack([named, held[others]])
+    if len(starts) == 1:
+        return prepare(bests[0], starts[0], held[0])[None]
+    return jax.vmap(prepare)(bests, starts, held)
+
+
+def _given(family: Family, rows: Rows, known: Params, values: Params) -> Array:
+    start = family.starts(rows, {**known, **values})[0]
+    return completed(Layout.of(family, known), {**start, **values})
+
+
+def _displaced(problem: Problem, theta: Array, held: Array) -> Array:
+    """Half a unit away, or less if that would leave some value outside the support."""
+
+    def moved(share: Array) -> Array:
+        return jnp.where(held, theta, problem.limits.inward(theta, share * problem.unit(theta)))
+
+    def impossible(share: Array) -> Array:
+        return ~jnp.isfinite(problem.loss(moved(share))) & (share > 1e-6)
+
+    return moved(lax.while_loop(impossible, lambda share: share / 4, jnp.array(0.5)))

@@ -1,0 +1,126 @@
+import functools
+import math
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from jaxmle.constraints import positive, real
+from jaxmle.data.rows import Rows
+from jaxmle.data.rules import Rule
+from jaxmle.families.family import MeanLogProb, Obstacle
+from jaxmle.families.shared import (
+    Regular,
+)
+from jaxmle.model import Params
+from jaxmle.special import (
+    LOG_2PI,
+    Pair,
+    both_tails,
+    log_bessel_i0e,
+    log_falling_integral,
+    magnitude,
+)
+from jaxmle.special.inverse import invert_tails
+from jaxmle.status import Status
+
+MOST_TURNS = 4
+
+
+def _is_balanced(params: Params, rows: Rows) -> Array:
+    return jnp.hypot(rows.mean(jnp.sin(rows.x)), rows.mean(jnp.cos(rows.x))) < 1e-14
+
+
+class VonMises(Regular):
+    """Angles in radians, with density proportional to exp(concentration cos(x - loc)).
+
+    The cdf runs from loc - π to loc + π, and other angles are first turned into that range.
+    """
+
+    name = "von_mises"
+    params = {"loc": real(), "concentration": positive()}
+    endings = (
+        Obstacle(
+            _is_balanced,
+            "The angles balance exactly, so the best concentration is 0 and every direction fits "
+            "equally well.",
+            {"loc": np.inf},
+            Status.NOT_IDENTIFIED,
+        ),
+    )
+
+    def log_prob(self, params: Params, x: Array) -> Array:
+        return _log_prob(params["concentration"], _versine(x - params["loc"]))
+
+    def log_tails(self, params: Params, x: Array) -> Pair:
+        turn, concentration = _wrapped(x - params["loc"]), params["concentration"]
+        size = magnitude(turn)
+
+        def fall(u: Array) -> Array:
+            return -2 * concentration * jnp.sin(size + u / 2) * jnp.sin(u / 2)
+
+        rest = log_falling_integral(fall, math.pi - size)
+        return both_tails(self.log_prob(params, x) + rest, turn < 0)
+
+    def quantile(self, params: Params, q: Array) -> Array:
+        centred = {**params, "loc": jnp.zeros(())}
+        tails, density = (functools.partial(f, centred) for f in (self.log_tails, self.log_prob))
+        return params["loc"] + invert_tails(tails, density, (-math.pi, math.pi), q)
+
+    def sample(self, params: Mapping[str, Any], rng: np.random.Generator, shape: Any) -> Any:
+        return params["loc"] + rng.vonmises(0, params["concentration"], shape)
+
+    def rules(self, x: Any, fixed: Mapping[str, Any]) -> Iterator[Rule]:
+        advice = "Angles must be in radians, within four turns of 0. For degrees, use np.radians."
+        yield Rule(abs(x) > 2 * math.pi * MOST_TURNS, "implausible", advice)
+
+    def reduce(self, rows: Rows, fixed: Params) -> MeanLogProb:
+        centre = _direction(rows)
+        spread, rounding = rows.mean(_versine(rows.x - centre)), rows.mean(jnp.sin(rows.x - centre))
+
+        def mean_log_prob(params: Params) -> Array:
+            turn = params["loc"] - centre
+            versine = spread * jnp.cos(turn) + _versine(turn) - rounding * jnp.sin(turn)
+            return _log_prob(params["concentration"], versine)
+
+        return mean_log_prob
+
+    def estimate(self, rows: Rows, known: Params) -> Params:
+        weighted = rows.reweighted(known.get("concentration", jnp.ones(())))
+        loc = known.get("loc", _wrapped(_direction(weighted)))
+        spread = rows.mean(_versine(rows.x - known.get("loc", _direction(rows))))
+        length = jnp.maximum(1 - spread, 0)  # of the mean of the unit vectors
+        return {"loc": loc, "concentration": length * (2 - length**2) / (spread * (1 + length))}
+
+    def units(self, params: Params) -> Params:
+        return {"loc": (1 + params["concentration"]) ** -0.5}
+
+    def canonical(self, params: Params) -> Params:
+        loc = _wrapped(params["loc"])
+        return {**params, "loc": jnp.where(loc == math.pi, -loc, loc)}
+
+
+def _log_prob(concentration: Array, versine: Array) -> Array:
+    return -concentration * versine - log_bessel_i0e(concentration) - LOG_2PI
+
+
+def _versine(angle: Array) -> Array:
+    """1 - cos(angle)."""
+    return 2 * jnp.sin(angle / 2) ** 2
+
+
+def _wrapped(angle: Array) -> Array:
+    """The same angle in [-π, π]. One that rounding left just outside stays at its end."""
+    turned = angle - 2 * math.pi * jnp.round(angle / (2 * math.pi + 1e-14))
+    return turned + lax.stop_gradient(jnp.clip(turned, -math.pi, math.pi) - turned)
+
+
+def _direction(rows: Rows) -> Array:
+    """The mean direction: exact for constant data."""
+    turns = rows.x - rows.x[0]
+    return rows.x[0] + jnp.arctan2(rows.mean(jnp.sin(turns)), rows.mean(jnp.cos(turns)))
+
+
+von_mises = VonMises()

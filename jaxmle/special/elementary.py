@@ -1,0 +1,135 @@
+"""Logs and exponentials, in forms that do not cancel."""
+
+import functools
+import math
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+from jax.typing import ArrayLike
+
+Pair = tuple[Array, Array]
+
+LOG_2PI = math.log(2 * math.pi)
+
+_ATANH = tuple(2 / odd for odd in range(3, 23, 2))
+_EXP = tuple(1 / math.factorial(n) for n in range(2, 18))
+
+
+@functools.partial(jax.custom_jvp, nondiff_argnums=[0])
+def polynomial(coefficients: tuple[float, ...], x: Array) -> Array:
+    """Horner's rule, constant term first."""
+    value = jnp.zeros_like(x)
+    for coefficient in coefficients[:0:-1]:
+        value = (value + coefficient) * x
+    return value + coefficients[0]
+
+
+@polynomial.defjvp
+def _(coefficients: tuple[float, ...], primals: tuple[Array], tangents: tuple[Array]) -> Pair:
+    # Far less to compile than the derivative of each of Horner's steps.
+    slope = tuple(n * coefficient for n, coefficient in enumerate(coefficients))[1:] or (0.0,)
+    return polynomial(coefficients, *primals), polynomial(slope, *primals) * tangents[0]
+
+
+def _atanh_series(a: ArrayLike, b: ArrayLike) -> tuple[Array, Array, Array]:
+    """(k, s, tail) such that log(a / b) = k log(2) + 2 s + tail, with |s| <= 0.2.
+
+    Scaling a by 2^-k is exact and brings it near b, so s = (a - b) / (a + b) keeps every digit.
+    These few operations also vectorise, which makes them four times as fast as XLA's CPU log.
+    """
+    a, b = jnp.asarray(a, jnp.float64), jnp.asarray(b, jnp.float64)
+    bits = lax.bitcast_convert_type(a, jnp.int64)
+    k = (bits - lax.bitcast_convert_type(b, jnp.int64) + (1 << 51)) >> 52
+    near = lax.bitcast_convert_type(bits - (k << 52), jnp.float64)
+    s = (near - b) / (near + b)
+    return k.astype(jnp.int32).astype(float), s, s * (s * s) * polynomial(_ATANH, s * s)
+
+
+@jax.custom_jvp
+def log_ratio(a: ArrayLike, b: ArrayLike) -> Array:
+    """log(a / b) for b > 0, to full relative accuracy even when a is next to b."""
+    k, s, tail = _atanh_series(a, b)
+    extreme = jnp.where(a == 0, -jnp.inf, jnp.where(a == jnp.inf, jnp.inf, jnp.nan))
+    ordinary = jnp.greater(a, 0) & jnp.less(a, jnp.inf)
+    return jnp.where(ordinary, k * math.log(2) + (2 * s + tail), extreme)
+
+
+@jax.custom_jvp
+def deviance(a: ArrayLike, b: ArrayLike) -> Array:
+    """r - 1 - log(r) for r = a / b: zero at a = b, and accurate beside it."""
+    k, s, tail = _atanh_series(a, b)
+    excess = jnp.subtract(a, b) / b
+    return jnp.where(k == 0, s * excess - tail, excess - log_ratio(a, b))
+
+
+log_ratio.defjvps(lambda da, _, a, b: _like(da / a, b), lambda db, _, a, b: _like(-db / b, a))
+deviance.defjvps(
+    lambda da, _, a, b: (a - b) / b * (da / a), lambda db, _, a, b: (b - a) / b * (db / b)
+)
+
+
+def _like(tangent: Array, other: Array) -> Array:
+    return jnp.broadcast_arrays(tangent, other)[0]
+
+
+def excess_deviance(excess: Array, ratio: Array) -> Array:
+    """`deviance` from a ratio and its excess over 1, each of which may hold more digits."""
+    near = jnp.abs(excess) < 0.2
+    small = jnp.where(near, excess, 0.0)
+    s = small / (2 + small)
+    series = s * (small - s * s * polynomial(_ATANH, s * s))
+    return jnp.where(near, series, excess - log_ratio(jnp.where(near, 1.0, ratio), 1.0))
+
+
+def log1p_over(x: Array) -> Array:
+    """log(1 + x) / x, smooth through 0."""
+    near = jnp.abs(x) < 0.2
+    small, large = jnp.where(near, x, 0.0), jnp.where(near, 1.0, x)
+    square = (small / (2 + small)) ** 2
+    series = (2 + square * polynomial(_ATANH, square)) / (2 + small)
+    return jnp.where(near, series, log_ratio(1 + large, 1.0) / large)
+
+
+def expm1_over(x: Array) -> Array:
+    """(exp(x) - 1) / x, smooth through 0."""
+    near = jnp.abs(x) < 0.5
+    small, large = jnp.where(near, x, 0.0), jnp.where(near, 1.0, x)
+    return jnp.where(near, 1 + small * polynomial(_EXP, small), (jnp.exp(large) - 1) / large)
+
+
+def exp_remainder(x: Array) -> Array:
+    """exp(x) - 1 - x."""
+    near = jnp.abs(x) < 0.5
+    small = jnp.where(near, x, 0.0)
+    return jnp.where(near, small * small * polynomial(_EXP, small), jnp.exp(x) - 1 - x)
+
+
+def magnitude(x: Array) -> Array:
+    """abs(x), with the derivatives of the branch `x >= 0` at 0."""
+    return jnp.where(x < 0, -x, x)
+
+
+def softplus(x: Array) -> Array:
+    """log(1 + exp(x)). jax.nn's loses its second derivative for large x."""
+    return jnp.where(x < 0, 0.0, x) + jnp.log1p(jnp.exp(-magnitude(x)))
+
+
+def log_complement(log_p: Array) -> Array:
+    """log(1 - p)."""
+    near = log_p > -math.log(2)
+    small, large = jnp.where(near, log_p, -1.0), jnp.where(near, -1.0, log_p)
+    return jnp.where(near, jnp.log(jnp.abs(jnp.expm1(small))), jnp.log1p(-jnp.exp(large)))
+
+
+def both_tails(log_tail: Array, is_lower: ArrayLike) -> Pair:
+    """(log cdf, log survival) from one of them, which should be the smaller."""
+    other = log_complement(log_tail)
+    return jnp.where(is_lower, log_tail, other), jnp.where(is_lower, other, log_tail)
+
+
+def hazard_tails(log_hazard: Array) -> Pair:
+    """(log cdf, log survival) from the log of the cumulative hazard."""
+    hazard, early = jnp.exp(log_hazard), log_hazard < -30
+    later = log_complement(jnp.where(early, -1.0, -hazard))
+    return jnp.where(early, log_hazard - hazard / 2, later), -hazard
