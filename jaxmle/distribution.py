@@ -15,13 +15,20 @@ from jaxmle.data.rules import Rule, enforce
 from jaxmle.engine.compiled import SOLVERS_KEPT, Effort, arithmetic, is_transformed
 from jaxmle.engine.task import fixed_rules
 from jaxmle.errors import require_known
-from jaxmle.families.everywhere import FUNCTIONS
+from jaxmle.families.everywhere import log_density, log_tail, quantile
 from jaxmle.families.family import Family, Limit
 from jaxmle.model import Model
 
 if TYPE_CHECKING:
     from jaxmle.result import Fit
 
+# Each function, with the arguments that follow x. The two tails share a compilation.
+FUNCTIONS: dict[str, tuple[Any, ...]] = {
+    "logpdf": (log_density,),
+    "logcdf": (log_tail, False),
+    "logsf": (log_tail, True),
+    "quantile": (quantile,),
+}
 # Values are taken a block at a time, so that any number of them needs one of two compilations.
 SMALL_BLOCK, LARGE_BLOCK = 64, 4096
 
@@ -40,8 +47,9 @@ def evaluate(fit: Fit, what: str, x: Any, fixed: Mapping[str, Any]) -> Any:
     if is_transformed():
         with arithmetic():
             result: Any = np.nan
+            function, *rest = FUNCTIONS[what]
             for family, params, chosen in _parts(fit, x.shape, fixed):
-                result = jax.numpy.where(chosen, FUNCTIONS[what](family, params, x), result)
+                result = jax.numpy.where(chosen, function(family, params, x, *rest), result)
             return result
     return _on_host(fit, x, fixed, functools.partial(_in_blocks, what))
 
@@ -146,19 +154,20 @@ def _in_blocks(what: str, family: Family, params: dict[str, Any], x: np.ndarray)
     if what != "logpdf":
         family.check_tails(params)
     size = SMALL_BLOCK if len(x) <= 16 * SMALL_BLOCK else LARGE_BLOCK
-    function = _compiled(what, family, Effort.QUICK if size == SMALL_BLOCK else Effort.FULL)
+    function, *rest = FUNCTIONS[what]
+    function = _compiled(function, family, Effort.QUICK if size == SMALL_BLOCK else Effort.FULL)
 
     def block(first: int) -> Any:
         rows = np.arange(first, first + size).clip(max=len(x) - 1)
-        return function({k: v[rows] if v.ndim else v for k, v in params.items()}, x[rows])
+        return function({k: v[rows] if v.ndim else v for k, v in params.items()}, x[rows], *rest)
 
     with arithmetic():
         return np.concatenate([block(first) for first in range(0, len(x), size)])[: len(x)]
 
 
 @functools.lru_cache(SOLVERS_KEPT)
-def _compiled(what: str, family: Family, effort: Effort) -> Callable[..., Any]:
-    return jax.jit(functools.partial(FUNCTIONS[what], family), compiler_options=effort.options)
+def _compiled(function: Any, family: Family, effort: Effort) -> Callable[..., Any]:
+    return jax.jit(functools.partial(function, family), compiler_options=effort.options)
 
 
 def _custom_log_density(fit: Fit, model: Model, what: str, data: Any, fixed: Any) -> Any:

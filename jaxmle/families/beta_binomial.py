@@ -6,7 +6,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxmle.constraints import positive
+from jaxmle.constraints import interval, positive
 from jaxmle.data.rows import Rows
 from jaxmle.families.binomial import binomial
 from jaxmle.families.family import Limit, Obstacle
@@ -26,11 +26,24 @@ from jaxmle.status import Status
 
 MOST_SUMMED_TRIALS = 1_000_000
 _BLOCK = 32
+_NONE = -1e300  # the log of no mass, with finite derivatives
 
 
-def _is_all_or_nothing(params: Params, rows: Rows) -> Array:
-    none, every = rows.x == 0, rows.x == params["trials"]
-    return jnp.all(none | every) & ~jnp.all(none) & ~jnp.all(every)
+class AllOrNothing(Successes):
+    """The beta-binomial as a and b fall to 0: with probability `p`, every trial succeeds."""
+
+    name = "all-or-nothing distribution"
+    params = {"p": interval(0, 1)}
+    closed_form = True
+
+    def log_prob(self, params: Params, x: Array) -> Array:
+        return jnp.log((x == params["trials"]) * params["p"] + (x == 0) * (1 - params["p"]))
+
+    def log_tails(self, params: Params, x: Array) -> Pair:
+        return both_tails(jnp.log(params["p"]) + jnp.zeros_like(x), is_lower=False)
+
+    def estimate(self, rows: Rows, known: Params) -> Params:
+        return {"p": rows.mean(rows.x > 0) / rows.mean(known["trials"] > 0)}
 
 
 class BetaBinomial(Successes):
@@ -39,19 +52,14 @@ class BetaBinomial(Successes):
     name = "beta_binomial"
     params = {"a": positive(), "b": positive()}
     endings = (
-        Limit(binomial, {"a": np.inf, "b": np.inf}, {"trials": "trials"}),
         Obstacle(
             lambda params, rows: jnp.all(params["trials"] <= 1),
             "Single trials determine only a / (a + b). Fit a binomial, or fix a or b.",
             {"a": 0, "b": 0},
             Status.NOT_IDENTIFIED,
         ),
-        Obstacle(
-            _is_all_or_nothing,
-            "Every row is all successes or all failures, so the likelihood keeps climbing as a and "
-            "b fall to 0. Fit a binomial with one trial for each row.",
-            {"a": 0, "b": 0},
-        ),
+        Limit(binomial, {"a": np.inf, "b": np.inf}, {"trials": "trials"}),
+        Limit(AllOrNothing(), {"a": 0, "b": 0}, {"trials": "trials"}),
     )
 
     def log_prob(self, params: Params, x: Array) -> Array:
@@ -64,19 +72,7 @@ class BetaBinomial(Successes):
         return log_binomial(x, failures, p, q) - prior - rises + log_gamma_peak_rise(a + b, trials)
 
     def log_tails(self, params: Params, x: Array) -> Pair:
-        """Sums of the masses, a block of counts at a time."""
-        x = x + 0 * (params["a"] + params["b"] + params["trials"])
-        block = jnp.arange(float(_BLOCK)).reshape(-1, *[1] * x.ndim)
-
-        def add(index: Array, sums: Array) -> Array:
-            k = index * _BLOCK + block
-            mass = self.log_prob(params, jnp.minimum(k, params["trials"]))
-            sides = jnp.stack([k <= x, (k > x) & (k <= params["trials"])], axis=1)
-            terms = jnp.where(sides, mass[:, None], -1e300)
-            return jax.nn.logsumexp(jnp.concatenate([sums[None], terms]), axis=0)
-
-        blocks = jnp.nan_to_num(jnp.nanmax(params["trials"])).astype(int) // _BLOCK + 1
-        lower, upper = lax.fori_loop(0, blocks, add, jnp.full((2, *x.shape), -1e300))
+        lower, upper = _sums(params["a"], params["b"], params["trials"], x)
         return both_tails(jnp.minimum(lower, upper), lower <= upper)
 
     def check_tails(self, params: Mapping[str, Any]) -> None:
@@ -102,6 +98,35 @@ class BetaBinomial(Successes):
         # With unequal trials, the few large rows and the many small ones may each have a maximum.
         sizes = [size, jnp.array(3.0)] if trials.ndim else [size]
         return [{"a": p * size, "b": (1 - p) * size} for size in sizes]
+
+
+def _summed(a: Array, b: Array, trials: Array, x: Array) -> Array:
+    """The log masses up to x and beyond it, summed a block of counts at a time."""
+    shape = jnp.broadcast_shapes(*map(jnp.shape, (a, b, trials, x)))
+
+    def terms(k: Array) -> Array:
+        mass = beta_binomial.log_prob({"a": a, "b": b, "trials": trials}, jnp.minimum(k, trials))
+        sides = k <= x, (k > x) & (k <= trials)
+        return jnp.stack([jnp.broadcast_to(jnp.where(side, mass, _NONE), shape) for side in sides])
+
+    def add(index: Array, sums: Array) -> Array:
+        block = jax.vmap(terms)(index * _BLOCK + jnp.arange(float(_BLOCK)))
+        return jax.nn.logsumexp(jnp.concatenate([sums[None], block]), axis=0)
+
+    blocks = jnp.nan_to_num(jnp.nanmax(trials)).astype(int) // _BLOCK + 1
+    return lax.fori_loop(0, blocks, add, jnp.full((2, *shape), _NONE))
+
+
+_sums = jax.custom_jvp(_summed)
+
+
+@_sums.defjvp
+def _(primals: Any, tangents: Any) -> Pair:
+    # A loop of unknown length has only forward derivatives. Taken here, they serve `grad` too.
+    a, b, trials, x = primals
+    sums, by_a = jax.jvp(lambda a: _summed(a, b, trials, x), (a,), (jnp.ones_like(a),))
+    _, by_b = jax.jvp(lambda b: _summed(a, b, trials, x), (b,), (jnp.ones_like(b),))
+    return sums, by_a * tangents[0] + by_b * tangents[1]
 
 
 beta_binomial = BetaBinomial()

@@ -1,17 +1,15 @@
 """A family's density, tails and quantiles for any argument, in its support or not."""
 
-from collections.abc import Callable
-
 import jax.numpy as jnp
 from jax import Array
+from jax.typing import ArrayLike
 
 from jaxmle.families.family import Family
 from jaxmle.model import Params
-from jaxmle.special import Pair
 
 
 def log_density(family: Family, params: Params, x: Array) -> Array:
-    low, high = family.ends(params)
+    (low, high), x = family.ends(params), family.fold(params, x)
     value = family.log_prob(params, x)
     outside = (x < low) | (x > high) | jnp.isinf(x)
     if family.discrete:
@@ -34,15 +32,14 @@ def _beside(family: Family, params: Params, end: Array, inward: int) -> Array:
     )
 
 
-def log_tails(family: Family, params: Params, x: Array) -> Pair:
+def log_tail(family: Family, params: Params, x: Array, upper: ArrayLike) -> Array:
+    """The log cdf, or if `upper`, the log survival function."""
     low, high = family.ends(params)
-    x = jnp.floor(x) if family.discrete else x
-    lower, upper = family.log_tails(params, x)
+    x = jnp.floor(x) if family.discrete else family.fold(params, x)
+    value = jnp.where(upper, *family.log_tails(params, x)[::-1])
     below, above = (x < low) | ((x == low) & (not family.discrete)), x >= high
-    return (
-        _defined(params, x, jnp.select([above, below], [0.0, -jnp.inf], lower)),
-        _defined(params, x, jnp.select([above, below], [-jnp.inf, 0.0], upper)),
-    )
+    value = jnp.where(above | below, jnp.where(above == upper, -jnp.inf, 0.0), value)
+    return _defined(params, x, value)
 
 
 def quantile(family: Family, params: Params, q: Array) -> Array:
@@ -57,11 +54,3 @@ def _defined(params: Params, x: Array, value: Array) -> Array:
     for argument in [x, *params.values()]:
         value = jnp.where(jnp.isnan(argument), jnp.nan, value)
     return value
-
-
-FUNCTIONS: dict[str, Callable[[Family, Params, Array], Array]] = {
-    "logpdf": log_density,
-    "logcdf": lambda *arguments: log_tails(*arguments)[0],
-    "logsf": lambda *arguments: log_tails(*arguments)[1],
-    "quantile": quantile,
-}

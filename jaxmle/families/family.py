@@ -99,6 +99,10 @@ class Family(abc.ABC):
         """The support under these parameters."""
         return self.support
 
+    def fold(self, params: Params, x: Array) -> Array:
+        """On a circle, the value within `ends` that is the same point as x."""
+        return x
+
     def quantile(self, params: Params, q: Array) -> Array:
         """The least value whose cdf reaches q, for 0 < q < 1."""
         return invert_tails(

@@ -56,10 +56,9 @@ class ReversedExponential(LocationScale):
 def _is_on_smallest_value(params: Params, rows: Rows) -> Array:
     margin = jnp.min(1 + params["shape"] * standardised(params, rows.x))
     ties = rows.mean(rows.x == jnp.min(rows.x))
-    # Past this shape, the spike gains more on the smallest values than the rest lose.
-    return jnp.any(params["shape"] > 1 / ties - 1) & (margin < 1e-3) | (margin < 1e-7) & jnp.all(
-        params["shape"] > 1
-    )
+    # Past a shape of 1 / ties - 1, a spike gains more on the smallest values than the rest lose.
+    # The way there is a narrow valley, so it is enough to be half way and deep in it.
+    return jnp.all(params["shape"] > (1 / ties - 1) / 2) & (margin < 1e-4)
 
 
 class GeneralisedExtremeValue(LocationScale):

@@ -1,4 +1,3 @@
-import functools
 import math
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -23,7 +22,6 @@ from jaxmle.special import (
     log_falling_integral,
     magnitude,
 )
-from jaxmle.special.inverse import invert_tails
 from jaxmle.status import Status
 
 MOST_TURNS = 4
@@ -64,10 +62,13 @@ class VonMises(Regular):
         rest = log_falling_integral(fall, math.pi - size)
         return both_tails(self.log_prob(params, x) + rest, turn < 0)
 
-    def quantile(self, params: Params, q: Array) -> Array:
-        centred = {**params, "loc": jnp.zeros(())}
-        tails, density = (functools.partial(f, centred) for f in (self.log_tails, self.log_prob))
-        return params["loc"] + invert_tails(tails, density, (-math.pi, math.pi), q)
+    def ends(self, params: Params) -> tuple[Any, Any]:
+        return params["loc"] - math.pi, params["loc"] + math.pi
+
+    def fold(self, params: Params, x: Array) -> Array:
+        low, high = self.ends(params)
+        turned = jnp.clip(params["loc"] + _wrapped(x - params["loc"]), low, high)
+        return jnp.where(jnp.isinf(x) | ((low <= x) & (x <= high)), x, turned)
 
     def sample(self, params: Mapping[str, Any], rng: np.random.Generator, shape: Any) -> Any:
         return params["loc"] + rng.vonmises(0, params["concentration"], shape)

@@ -1,0 +1,43 @@
+"""Small inputs that trip other fitters, with answers solved in high precision."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import jaxmle as jm
+
+CASES = json.loads(Path(__file__).with_name("hard_cases.json").read_text())
+
+
+def fit_case(case):
+    x, weights = (
+        np.array(case["values"]["x"], case.get("dtype", float)),
+        case["values"].get("weights"),
+    )
+    return jm.fit(
+        case["family"], x, weights=weights, fixed=case.get("fixed"), init=case.get("init")
+    )
+
+
+@pytest.mark.parametrize("case", CASES, ids=lambda case: case["id"])
+def test_case(case):
+    outcome = case.get("outcome")
+    if outcome == "error":
+        with pytest.raises(jm.DataError, match="position"):
+            fit_case(case)
+        return
+    if outcome == "no_mle":
+        with pytest.raises(jm.FitError, match="NO_MAXIMUM"):
+            fit_case(case)
+        return
+    fit = fit_case(case)
+    assert fit.status == (jm.Status.BOUNDARY if outcome else jm.Status.CONVERGED)
+    assert fit.loglik == pytest.approx(case["loglik"], abs=1e-6)
+    for name, value in case["params"].items():
+        if se := (case.get("se") or {}).get(name):
+            assert abs(fit.params[name] - value) <= 1e-6 * se + 1e-15 * abs(value)
+            assert fit.se[name] == pytest.approx(se, rel=1e-4, abs=0)
+        else:
+            assert fit.params[name] == pytest.approx(float(value), rel=1e-11, abs=0)
