@@ -19,7 +19,14 @@ PAIRS = [(a, a * r) for a in WIDE[:8] for r in (1e-30, 0.3, 0.7, 1 + 1e-12, 1.00
 COUNTS = [(np.ceil(a), np.ceil(a) * (b / a)) for a, b in PAIRS]
 
 
-SIGNED = [*10 ** RNG.uniform(-12, 2, 15), *-(10 ** RNG.uniform(-12, 0, 15)), 0.199, 0.201, -0.501]
+SIGNED = [
+    *10 ** RNG.uniform(-12, 2, 15),
+    *-(10 ** RNG.uniform(-12, 0, 15)),
+    0.099,
+    0.101,
+    0.45,
+    -0.501,
+]
 SHAPES = [1e-6, 0.01, 0.6, 1.1, 7.5, 300.0]
 
 
@@ -73,6 +80,7 @@ def log_ndtr(z):
         (special.deviance, lambda a, b: a / b - 1 - mp.log(a / b), PAIRS),
         (special.log_gamma_peak, lambda a: a * mp.log(a) - a - mp.loggamma(a), [*WIDE, 7.9, 8]),
         (special.log_poisson, lambda k, m: k * mp.log(m) - m - mp.loggamma(k + 1), COUNTS),
+        (special.log1p, mp.log1p, SIGNED),
         (special.log1p_over, lambda x: mp.log1p(x) / x, SIGNED),
         (special.expm1_over, lambda x: mp.expm1(x) / x, SIGNED),
         (special.softplus, lambda x: mp.log1p(mp.exp(x)), [*SIGNED, -600, 1e9]),

@@ -92,7 +92,10 @@ def look(
     problem: Problem, loss: Callable[[Array], Array], chart: Chart, position: Array
 ) -> tuple[View, Array, Array]:
     """The view from `position`, with the gradient and Hessian in the chart's coordinates."""
-    value, gradient, hessian = linalg.derivatives(
+    # A family of two parameters may lie on a ridge as narrow as a gamma's of shape 1e18.
+    forward = problem.regular and len(position) <= 2
+    derivatives = linalg.forward_derivatives if forward else linalg.derivatives
+    value, gradient, hessian = derivatives(
         lambda change: loss(problem.limits.move(chart.anchor, change)),
         product(chart.basis, position),
         chart.basis,

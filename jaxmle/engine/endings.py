@@ -8,6 +8,8 @@ from jax import Array
 
 from jaxmle.data.rows import Rows
 from jaxmle.engine import loop, verdict
+from jaxmle.engine.chart import View
+from jaxmle.engine.linalg import some
 from jaxmle.engine.newton import newton
 from jaxmle.engine.pose import pose_rows
 from jaxmle.engine.task import NEWTON_STEPS, Layout, Task
@@ -38,8 +40,8 @@ class Ending(NamedTuple):
     """The position in `family.endings`, counted from 1."""
     status: Status
     heading: Array
-    reached: Callable[[Array, Array, Array, Array], Array]
-    """From `theta`, the loss, the distance left, and whether this is the best point so far."""
+    reached: Callable[[View, Array], Array]
+    """From a view, and whether that is of the best point so far."""
     limiting: Limiting | None = None
 
 
@@ -56,8 +58,8 @@ def _obstacle(code: int, obstacle: Any, family: Family, rows: Rows, task: Task) 
     assert isinstance(obstacle, Obstacle)
     layout = Layout.of(family, task.known)
 
-    def reached(theta: Array, _loss: Array, _distance: Array, is_best: Array) -> Array:
-        inside = obstacle.region(layout.unflatten(theta) | task.known, rows)
+    def reached(view: View, is_best: Array) -> Array:
+        inside = obstacle.region(layout.unflatten(view.theta) | task.known, rows)
         return inside & is_best & _allows(task.bounds, obstacle.at)
 
     return Ending(code, obstacle.status, _heading(layout, obstacle.at), reached)
@@ -80,15 +82,28 @@ def _limit(code: int, limit: Any, family: Family, rows: Rows, task: Task) -> End
         last_resort=limit.last_resort,
     )
 
-    def reached(theta: Array, loss: Array, distance: Array, is_best: Array) -> Array:
-        gap = limiting.gap(loss, rows.size)
-        merged = (jnp.abs(gap) <= 1) & (distance < 1e-2)
+    heading = _heading(layout, limit.at)
+
+    def reached(view: View, is_best: Array) -> Array:
+        gap = limiting.gap(view.loss, rows.size)
+        merged = (jnp.abs(gap) <= 1) & (view.distance(rows.size) < 1e-2)
         if limit.near is None:
-            return merged
-        near = limit.near(layout.unflatten(theta) | task.known, rows) & is_best
+            return merged | _is_sliding(view, view.loss - limiting.loss, heading)
+        near = limit.near(layout.unflatten(view.theta) | task.known, rows) & is_best
         return merged | (near & (gap > (-jnp.inf if limit.last_resort else 0)))
 
-    return Ending(code, Status.BOUNDARY, _heading(layout, limit.at), reached, limiting)
+    return Ending(code, Status.BOUNDARY, heading, reached, limiting)
+
+
+def _is_sliding(view: View, above: Array, heading: Array) -> Array:
+    """Is the loss the limit's plus c exp(-t), with c > 0, where t counts e-folds towards it?
+
+    Then nothing turns it back. Its height, slope and curvature in t are all equal, which no curve
+    with a maximum short of the limit can match this close to it.
+    """
+    one_e_fold = some((heading != 0) & (jnp.abs(view.step * heading - 1) < 0.02))
+    matches = jnp.abs(view.distance(jnp.ones(())) ** 2 - above) < 0.02 * above
+    return one_e_fold & matches & (above < 1e-2) & ~some(view.curvature < 0)
 
 
 def _fit_simpler(limit: Limit, rows: Rows, task: Task) -> tuple[Params, Array, Array]:

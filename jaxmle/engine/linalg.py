@@ -56,6 +56,24 @@ def derivatives(
     return value, product(basis.T, gradient), product(over_rows(change, basis.T)[1], basis)
 
 
+def forward_derivatives(
+    function: Callable[[Array], Array], point: Array, basis: Array
+) -> tuple[Array, Array, Array]:
+    """`derivatives` for a few parameters, taken along the basis itself.
+
+    Along a narrow ridge, the gradient's components are huge and must cancel. Here none is formed.
+    """
+
+    def with_slopes(point: Array) -> tuple[Array, list[Array]]:
+        value, change = jax.linearize(function, point)
+        return value, [change(axis) for axis in basis.T]
+
+    (value, slopes), change = jax.linearize(with_slopes, point)
+    bends, places = [change(axis)[1] for axis in basis.T], range(len(point))
+    hessian = jnp.array([[bends[min(i, j)][max(i, j)] for j in places] for i in places])
+    return value, jnp.array(slopes), hessian
+
+
 class Axes(NamedTuple):
     """Conjugate axes of a symmetric matrix H: `basis.T @ H @ basis = diag(curvature)`."""
 

@@ -101,7 +101,7 @@ def descend(
         ending = before.ending
         if problem.ending is not None:
             is_best = starting | (view.loss <= walker.lowest)
-            ending = problem.ending(view.theta, view.loss, view.distance(problem.size), is_best)
+            ending = problem.ending(view, is_best)
         running = ~arrived & (view.finite | ~starting) & (ending == 0) & (count < max_steps)
         any_running = in_any_dataset(running)
 

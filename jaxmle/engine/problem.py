@@ -1,7 +1,7 @@
 """What the engine is given."""
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from jax import Array
 
@@ -24,5 +24,5 @@ class Problem(NamedTuple):
     """Known to be identified, with no way to climb for ever in an unbounded parameter."""
     smoothed: Callable[[Array, Array], Array] | None = None
     """For a loss with kinks: the loss at `theta`, with each kink rounded over a relative width."""
-    ending: Callable[[Array, Array, Array, Array], Array] | None = None
+    ending: Callable[[Any, Array], Array] | None = None
     """A code above 0 where the search should stop short, from the arguments of `Ending.reached`."""

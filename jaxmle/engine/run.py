@@ -79,7 +79,9 @@ def chunk_and_block(plan: Plan, task: Task) -> tuple[int, int]:
 
     if jax.default_backend() == "cpu":
         few = task.datasets <= 32 or _effort(task) is Effort.QUICK
-        chunk = min(holding(CPU_CHUNK_VALUES), 16 if few else CPU_CHUNK_DATASETS)
+        # A search that can run to a limit may take many times the usual steps.
+        uneven = isinstance(plan.model, Family) and bool(plan.model.endings)
+        chunk = min(holding(CPU_CHUNK_VALUES >> 3 * uneven), 16 if few else CPU_CHUNK_DATASETS)
         return chunk, min(holding(CPU_BLOCK_VALUES), 16 * chunk)
     enough = 4 ** math.ceil(math.log(max(task.datasets, 256), 4))
     return (min(holding(ACCELERATOR_CHUNK_VALUES), enough),) * 2

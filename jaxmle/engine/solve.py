@@ -10,6 +10,7 @@ from jax import Array, lax
 
 from jaxmle.data.rows import Rows
 from jaxmle.engine import loop, verdict
+from jaxmle.engine.chart import View
 from jaxmle.engine.endings import Ending, endings_of
 from jaxmle.engine.linalg import largest, select, some
 from jaxmle.engine.pose import Posed, pose
@@ -75,8 +76,8 @@ def solve(plan: Plan, task: Task) -> Solution:
 def _search(plan: Plan, posed: Posed, endings: list[Ending], start: Array) -> Solution:
     """Descend from one start, and judge where that ends."""
 
-    def first_reached(*where: Array) -> Array:
-        flags = [ending.reached(*where) for ending in endings]
+    def first_reached(view: View, is_best: Array) -> Array:
+        flags = [ending.reached(view, is_best) for ending in endings]
         return jnp.select(flags, [jnp.array(ending.code, int) for ending in endings])
 
     task, n_obs = posed.task, posed.n_obs

@@ -10,18 +10,9 @@ from jaxmle.constraints import interval, positive
 from jaxmle.data.rows import Rows
 from jaxmle.families.binomial import binomial
 from jaxmle.families.family import Limit, Obstacle
-from jaxmle.families.shared import (
-    Successes,
-    known_or,
-)
+from jaxmle.families.shared import Successes, known_or
 from jaxmle.model import Params
-from jaxmle.special import (
-    Pair,
-    beta_deviance,
-    both_tails,
-    log_binomial,
-    log_gamma_peak_rise,
-)
+from jaxmle.special import Pair, beta_deviance, both_tails, log_binomial, log_gamma_peak_rise
 from jaxmle.status import Status
 
 MOST_SUMMED_TRIALS = 1_000_000

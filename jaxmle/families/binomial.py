@@ -8,15 +8,9 @@ from jax import Array
 from jaxmle.constraints import interval
 from jaxmle.data.rows import Rows
 from jaxmle.families.family import MeanLogProb
-from jaxmle.families.shared import (
-    Successes,
-)
+from jaxmle.families.shared import Successes
 from jaxmle.model import Params
-from jaxmle.special import (
-    Pair,
-    beta_tails,
-    log_binomial,
-)
+from jaxmle.special import Pair, beta_tails, log_binomial
 
 
 class Binomial(Successes):

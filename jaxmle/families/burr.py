@@ -8,20 +8,10 @@ from jaxmle.constraints import positive
 from jaxmle.data.rows import Rows
 from jaxmle.families.family import Limit
 from jaxmle.families.pareto import pareto
-from jaxmle.families.shared import (
-    PowerScale,
-    known_or,
-)
+from jaxmle.families.shared import PowerScale, known_or
 from jaxmle.families.weibull import weibull
 from jaxmle.model import Params
-from jaxmle.special import (
-    Pair,
-    hazard_tails,
-    log_complement,
-    log_ratio,
-    magnitude,
-    softplus,
-)
+from jaxmle.special import Pair, hazard_tails, log_complement, log_ratio, magnitude, softplus
 
 
 def _is_near_pareto(params: Params, rows: Rows) -> Array:

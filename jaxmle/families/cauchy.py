@@ -8,17 +8,9 @@ from jax import Array, lax
 
 from jaxmle.data.rows import TIE, Rows
 from jaxmle.families.family import Obstacle
-from jaxmle.families.shared import (
-    SPIKE_ON_A_VALUE,
-    LocationScale,
-)
+from jaxmle.families.shared import SPIKE_ON_A_VALUE, LocationScale
 from jaxmle.model import Params
-from jaxmle.special import (
-    Pair,
-    both_tails,
-    log_ratio,
-    magnitude,
-)
+from jaxmle.special import Pair, both_tails, log_ratio, magnitude
 from jaxmle.status import Status
 
 MODES_SEARCHED = 3

@@ -8,14 +8,9 @@ from jax import Array
 from jaxmle.constraints import positive
 from jaxmle.data.rows import Rows
 from jaxmle.families.family import MeanLogProb
-from jaxmle.families.shared import (
-    NonNegative,
-)
+from jaxmle.families.shared import NonNegative
 from jaxmle.model import Params
-from jaxmle.special import (
-    Pair,
-    both_tails,
-)
+from jaxmle.special import Pair, both_tails
 
 
 class Exponential(NonNegative):

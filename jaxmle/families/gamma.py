@@ -8,18 +8,9 @@ from jax import Array
 from jaxmle.constraints import positive
 from jaxmle.data.rows import Rows
 from jaxmle.families.family import MeanLogProb
-from jaxmle.families.shared import (
-    Positive,
-    known_or,
-)
+from jaxmle.families.shared import Positive, known_or
 from jaxmle.model import Params
-from jaxmle.special import (
-    Pair,
-    deviance,
-    gamma_tails,
-    log_gamma_peak,
-    polynomial,
-)
+from jaxmle.special import Pair, deviance, gamma_tails, log_gamma_peak, polynomial
 
 # The best shape solves log(shape) - digamma(shape) = spread. This rational function of the spread
 # is a fit to shape * spread, good to 4e-10 for shapes above 0.05 and to 0.1% below.

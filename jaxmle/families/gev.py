@@ -11,17 +11,9 @@ from jaxmle.data.rows import Rows
 from jaxmle.families.family import Limit, Obstacle
 from jaxmle.families.gpd import BELOW_MINUS_ONE, expanded, is_near_minus_one, reduced
 from jaxmle.families.gumbel import gumbel
-from jaxmle.families.shared import (
-    SPIKE_ON_A_VALUE,
-    LocationScale,
-    known_or,
-    standardised,
-)
+from jaxmle.families.shared import SPIKE_ON_A_VALUE, LocationScale, known_or, standardised
 from jaxmle.model import Params
-from jaxmle.special import (
-    Pair,
-    both_tails,
-)
+from jaxmle.special import Pair, both_tails
 
 
 class ReversedExponential(LocationScale):

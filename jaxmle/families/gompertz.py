@@ -8,17 +8,9 @@ from jaxmle.data.rows import Rows
 from jaxmle.families.exponential import exponential
 from jaxmle.families.family import Limit, Obstacle
 from jaxmle.families.gumbel import VARIANCE, tamed
-from jaxmle.families.shared import (
-    NonNegative,
-    known_or,
-)
+from jaxmle.families.shared import NonNegative, known_or
 from jaxmle.model import Params
-from jaxmle.special import (
-    Pair,
-    both_tails,
-    expm1_over,
-    log1p_over,
-)
+from jaxmle.special import Pair, both_tails, expm1_over, log1p_over
 from jaxmle.status import Status
 
 
@@ -58,7 +50,7 @@ class Gompertz(NonNegative):
         shape = math.sqrt(VARIANCE) / spread * jnp.fmax(1 - spread / mean, 0.05)
         shape = known_or(known, "shape", rows, tamed(shape, top - mean, rows))
         rate = 1 / rows.mean(rows.x * expm1_over(shape * rows.x))
-        return {"shape": shape, "rate": jnp.where(jnp.isnan(rate), 1.0, rate)}
+        return {"shape": shape, "rate": jnp.fmax(rate, 1e-140)}
 
 
 def _hazard(params: Params, x: Array) -> Array:

@@ -7,19 +7,10 @@ from jax import Array
 from jaxmle.constraints import positive, real
 from jaxmle.data.rows import Rows
 from jaxmle.families.family import Limit, Obstacle
-from jaxmle.families.shared import (
-    SPIKE_ON_ZERO,
-    NonNegative,
-    known_or,
-)
+from jaxmle.families.shared import SPIKE_ON_ZERO, NonNegative, known_or
 from jaxmle.families.uniform import uniform
 from jaxmle.model import Params
-from jaxmle.special import (
-    Pair,
-    both_tails,
-    expm1_over,
-    log1p_over,
-)
+from jaxmle.special import Pair, both_tails, expm1_over, log1p_over
 
 
 def reduced(shape: Array, z: Array) -> Array:

@@ -6,15 +6,9 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxmle.data.rows import Rows
-from jaxmle.families.shared import (
-    LocationScale,
-    known_or,
-)
+from jaxmle.families.shared import LocationScale, known_or
 from jaxmle.model import Params
-from jaxmle.special import (
-    Pair,
-    hazard_tails,
-)
+from jaxmle.special import Pair, hazard_tails
 
 VARIANCE = math.pi**2 / 6  # of the standard Gumbel, whose mean is Euler's constant
 

@@ -10,16 +10,9 @@ from jax.scipy.special import ndtri
 from jaxmle.constraints import positive
 from jaxmle.data.rows import Rows
 from jaxmle.families.family import MeanLogProb
-from jaxmle.families.shared import (
-    NonNegative,
-)
+from jaxmle.families.shared import NonNegative
 from jaxmle.model import Params
-from jaxmle.special import (
-    Pair,
-    both_tails,
-    log_ndtr,
-    log_ratio,
-)
+from jaxmle.special import Pair, both_tails, log_ndtr, log_ratio
 
 
 class HalfNormal(NonNegative):

@@ -9,16 +9,9 @@ from jaxmle.constraints import positive
 from jaxmle.data.rows import Rows
 from jaxmle.families.family import MeanLogProb
 from jaxmle.families.gamma import gamma
-from jaxmle.families.shared import (
-    Positive,
-)
+from jaxmle.families.shared import Positive
 from jaxmle.model import Params
-from jaxmle.special import (
-    Pair,
-    deviance,
-    gamma_tails,
-    log_gamma_peak,
-)
+from jaxmle.special import Pair, deviance, gamma_tails, log_gamma_peak
 
 
 class InverseGamma(Positive):

@@ -7,17 +7,9 @@ from jax import Array
 
 from jaxmle.constraints import positive
 from jaxmle.data.rows import Rows
-from jaxmle.families.shared import (
-    Positive,
-)
+from jaxmle.families.shared import Positive
 from jaxmle.model import Params
-from jaxmle.special import (
-    LOG_2PI,
-    Pair,
-    both_tails,
-    log_falling_integral,
-    log_ratio,
-)
+from jaxmle.special import LOG_2PI, Pair, both_tails, log_falling_integral, log_ratio
 
 
 class InverseGaussian(Positive):

@@ -6,16 +6,9 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxmle.data.rows import Rows
-from jaxmle.families.shared import (
-    LocationScale,
-    standardised,
-)
+from jaxmle.families.shared import LocationScale, standardised
 from jaxmle.model import Params
-from jaxmle.special import (
-    Pair,
-    both_tails,
-    magnitude,
-)
+from jaxmle.special import Pair, both_tails, magnitude
 
 
 class Laplace(LocationScale):

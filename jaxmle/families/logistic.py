@@ -6,16 +6,9 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxmle.data.rows import Rows
-from jaxmle.families.shared import (
-    LocationScale,
-)
+from jaxmle.families.shared import LocationScale
 from jaxmle.model import Params
-from jaxmle.special import (
-    Pair,
-    log_ratio,
-    magnitude,
-    softplus,
-)
+from jaxmle.special import Pair, log_ratio, magnitude, softplus
 
 
 class Logistic(LocationScale):

@@ -8,14 +8,9 @@ from jax import Array
 from jaxmle.constraints import positive
 from jaxmle.data.rows import Rows
 from jaxmle.families.logistic import logistic
-from jaxmle.families.shared import (
-    PowerScale,
-)
+from jaxmle.families.shared import PowerScale
 from jaxmle.model import Params
-from jaxmle.special import (
-    Pair,
-    log_ratio,
-)
+from jaxmle.special import Pair, log_ratio
 
 
 class Loglogistic(PowerScale):

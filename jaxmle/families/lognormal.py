@@ -9,13 +9,9 @@ from jaxmle.constraints import positive, real
 from jaxmle.data.rows import Rows
 from jaxmle.families.family import MeanLogProb
 from jaxmle.families.normal import normal
-from jaxmle.families.shared import (
-    Positive,
-)
+from jaxmle.families.shared import Positive
 from jaxmle.model import Params
-from jaxmle.special import (
-    Pair,
-)
+from jaxmle.special import Pair
 
 
 class Lognormal(Positive):

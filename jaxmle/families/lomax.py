@@ -11,16 +11,9 @@ from jaxmle.data.rows import Rows
 from jaxmle.families.exponential import exponential
 from jaxmle.families.family import Limit
 from jaxmle.families.gpd import positive_median
-from jaxmle.families.shared import (
-    SPIKE_ON_ZERO,
-    NonNegative,
-)
+from jaxmle.families.shared import SPIKE_ON_ZERO, NonNegative
 from jaxmle.model import Params
-from jaxmle.special import (
-    Pair,
-    both_tails,
-    log_ratio,
-)
+from jaxmle.special import Pair, both_tails, log1p, log_ratio
 
 
 class Lomax(NonNegative):
@@ -32,7 +25,7 @@ class Lomax(NonNegative):
 
     def log_prob(self, params: Params, x: Array) -> Array:
         scale, shape = params["scale"], params["shape"]
-        return log_ratio(shape, scale) - (shape + 1) * jnp.log1p(x / scale)
+        return log_ratio(shape, scale) - (shape + 1) * log1p(x / scale)
 
     def log_tails(self, params: Params, x: Array) -> Pair:
         return both_tails(-params["shape"] * jnp.log1p(x / params["scale"]), is_lower=False)
@@ -45,7 +38,7 @@ class Lomax(NonNegative):
 
     def starts(self, rows: Rows, known: Params) -> Sequence[Params]:
         def start(scale: Array) -> Params:
-            return {"scale": scale, "shape": 1 / rows.mean(jnp.log1p(rows.x / scale))}
+            return {"scale": scale, "shape": 1 / rows.mean(log1p(rows.x / scale))}
 
         if "scale" in known:
             return [start(known["scale"])]

@@ -9,9 +9,7 @@ from jaxmle.constraints import positive
 from jaxmle.data.rows import Rows
 from jaxmle.families.family import Limit
 from jaxmle.families.poisson import poisson
-from jaxmle.families.shared import (
-    Counts,
-)
+from jaxmle.families.shared import Counts
 from jaxmle.model import Params
 from jaxmle.special import (
     Pair,

@@ -7,18 +7,9 @@ from jax.scipy.special import ndtri
 
 from jaxmle.data.rows import Rows
 from jaxmle.families.family import MeanLogProb
-from jaxmle.families.shared import (
-    LocationScale,
-    standardised,
-)
+from jaxmle.families.shared import LocationScale, standardised
 from jaxmle.model import Params
-from jaxmle.special import (
-    LOG_2PI,
-    Pair,
-    both_tails,
-    log_ndtr,
-    magnitude,
-)
+from jaxmle.special import LOG_2PI, Pair, both_tails, log_ndtr, magnitude
 
 
 class Normal(LocationScale):

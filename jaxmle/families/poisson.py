@@ -7,15 +7,9 @@ from jax import Array
 from jaxmle.constraints import positive
 from jaxmle.data.rows import Rows
 from jaxmle.families.family import MeanLogProb
-from jaxmle.families.shared import (
-    Counts,
-)
+from jaxmle.families.shared import Counts
 from jaxmle.model import Params
-from jaxmle.special import (
-    Pair,
-    gamma_tails,
-    log_poisson,
-)
+from jaxmle.special import Pair, gamma_tails, log_poisson
 
 # NumPy's sampler loses digits past this rate. There a skewed normal is right to 1 / rate.
 _LARGE_RATE = 1e9

@@ -9,15 +9,9 @@ from jax import Array
 from jaxmle.constraints import positive
 from jaxmle.data.rows import Rows
 from jaxmle.families.family import MeanLogProb
-from jaxmle.families.shared import (
-    Positive,
-)
+from jaxmle.families.shared import Positive
 from jaxmle.model import Params
-from jaxmle.special import (
-    Pair,
-    hazard_tails,
-    log_ratio,
-)
+from jaxmle.special import Pair, hazard_tails, log_ratio
 
 
 class Rayleigh(Positive):

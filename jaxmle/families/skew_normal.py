@@ -12,11 +12,7 @@ from jaxmle.data.rows import Rows
 from jaxmle.families.family import Limit
 from jaxmle.families.half_normal import half_normal
 from jaxmle.families.normal import normal
-from jaxmle.families.shared import (
-    LocationScale,
-    known_or,
-    standardised,
-)
+from jaxmle.families.shared import LocationScale, known_or, standardised
 from jaxmle.model import Params
 from jaxmle.special import (
     Pair,

@@ -11,18 +11,14 @@ from jaxmle.data.rows import Rows
 from jaxmle.families.cauchy import robust_starts
 from jaxmle.families.family import Limit
 from jaxmle.families.normal import normal
-from jaxmle.families.shared import (
-    SPIKE_ON_A_VALUE,
-    LocationScale,
-    known_or,
-)
+from jaxmle.families.shared import SPIKE_ON_A_VALUE, LocationScale, known_or
 from jaxmle.model import Params
 from jaxmle.special import (
     LOG_2PI,
     Pair,
     beta_tails,
     both_tails,
-    log1p_over,
+    log1p,
     log_gamma_ratio,
     log_ratio,
     magnitude,
@@ -38,7 +34,7 @@ class StudentT(LocationScale):
 
     def standard_log_prob(self, params: Params, z: Array) -> Array:
         df = params["df"]
-        fall = (1 + 1 / df) * z * z * log1p_over(z * z / df)
+        fall = (df + 1) * log1p(z * z / df)
         return log_gamma_ratio(df / 2, 0.5) - (LOG_2PI + fall) / 2
 
     def standard_log_tails(self, params: Params, z: Array) -> Pair:

@@ -7,15 +7,9 @@ from jax import Array
 
 from jaxmle.constraints import real
 from jaxmle.data.rows import Rows
-from jaxmle.families.shared import (
-    Regular,
-)
+from jaxmle.families.shared import Regular
 from jaxmle.model import Params
-from jaxmle.special import (
-    Pair,
-    both_tails,
-    log_ratio,
-)
+from jaxmle.special import Pair, both_tails, log_ratio
 
 
 class Uniform(Regular):

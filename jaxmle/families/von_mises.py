@@ -10,9 +10,7 @@ from jaxmle.constraints import positive, real
 from jaxmle.data.rows import Rows
 from jaxmle.data.rules import Rule
 from jaxmle.families.family import MeanLogProb, Obstacle
-from jaxmle.families.shared import (
-    Regular,
-)
+from jaxmle.families.shared import Regular
 from jaxmle.model import Params
 from jaxmle.special import (
     LOG_2PI,

@@ -12,15 +12,9 @@ from jaxmle.constraints import positive
 from jaxmle.data.rows import Rows
 from jaxmle.families.family import MeanLogProb
 from jaxmle.families.gumbel import VARIANCE, tamed
-from jaxmle.families.shared import (
-    PowerScale,
-)
+from jaxmle.families.shared import PowerScale
 from jaxmle.model import Params
-from jaxmle.special import (
-    Pair,
-    hazard_tails,
-    log_ratio,
-)
+from jaxmle.special import Pair, hazard_tails, log_ratio
 
 
 class Weibull(PowerScale):

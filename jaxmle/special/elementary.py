@@ -13,6 +13,7 @@ Pair = tuple[Array, Array]
 LOG_2PI = math.log(2 * math.pi)
 
 _ATANH = tuple(2 / odd for odd in range(3, 23, 2))
+_LOG_SLOPE = tuple((-1) ** n * n / (n + 1) for n in range(1, 18))
 _EXP = tuple(1 / math.factorial(n) for n in range(2, 18))
 
 
@@ -32,24 +33,37 @@ def _(coefficients: tuple[float, ...], primals: tuple[Array], tangents: tuple[Ar
     return polynomial(coefficients, *primals), polynomial(slope, *primals) * tangents[0]
 
 
-def _atanh_series(a: ArrayLike, b: ArrayLike) -> tuple[Array, Array, Array]:
+def _atanh_series(
+    a: ArrayLike, b: ArrayLike, excess: Array | None = None
+) -> tuple[Array, Array, Array]:
     """(k, s, tail) such that log(a / b) = k log(2) + 2 s + tail, with |s| <= 0.2.
 
     Scaling a by 2^-k is exact and brings it near b, so s = (a - b) / (a + b) keeps every digit.
     These few operations also vectorise, which makes them four times as fast as XLA's CPU log.
+    `excess` is a - b, where the caller has more digits of it.
     """
     a, b = jnp.asarray(a, jnp.float64), jnp.asarray(b, jnp.float64)
     bits = lax.bitcast_convert_type(a, jnp.int64)
     k = (bits - lax.bitcast_convert_type(b, jnp.int64) + (1 << 51)) >> 52
     near = lax.bitcast_convert_type(bits - (k << 52), jnp.float64)
-    s = (near - b) / (near + b)
+    difference = near - b if excess is None else jnp.where(k == 0, excess, near - b)
+    s = difference / (near + b)
     return k.astype(jnp.int32).astype(float), s, s * (s * s) * polynomial(_ATANH, s * s)
 
 
 @jax.custom_jvp
 def log_ratio(a: ArrayLike, b: ArrayLike) -> Array:
     """log(a / b) for b > 0, to full relative accuracy even when a is next to b."""
-    k, s, tail = _atanh_series(a, b)
+    return _log(a, *_atanh_series(a, b))
+
+
+@jax.custom_jvp
+def log1p(x: Array) -> Array:
+    """log(1 + x), by the same few operations."""
+    return _log(1 + x, *_atanh_series(1 + x, 1.0, x))
+
+
+def _log(a: ArrayLike, k: Array, s: Array, tail: Array) -> Array:
     extreme = jnp.where(a == 0, -jnp.inf, jnp.where(a == jnp.inf, jnp.inf, jnp.nan))
     ordinary = jnp.greater(a, 0) & jnp.less(a, jnp.inf)
     return jnp.where(ordinary, k * math.log(2) + (2 * s + tail), extreme)
@@ -63,6 +77,7 @@ def deviance(a: ArrayLike, b: ArrayLike) -> Array:
     return jnp.where(k == 0, s * excess - tail, excess - log_ratio(a, b))
 
 
+log1p.defjvps(lambda dx, _, x: dx / (1 + x))
 log_ratio.defjvps(lambda da, _, a, b: _like(da / a, b), lambda db, _, a, b: _like(-db / b, a))
 deviance.defjvps(
     lambda da, _, a, b: (a - b) / b * (da / a), lambda db, _, a, b: (b - a) / b * (db / b)
@@ -82,13 +97,19 @@ def excess_deviance(excess: Array, ratio: Array) -> Array:
     return jnp.where(near, series, excess - log_ratio(jnp.where(near, 1.0, ratio), 1.0))
 
 
+@jax.custom_jvp
 def log1p_over(x: Array) -> Array:
     """log(1 + x) / x, smooth through 0."""
-    near = jnp.abs(x) < 0.2
+    return jnp.where(jnp.abs(x) < 1e-20, 1.0, log1p(x) / x)
+
+
+@log1p_over.defjvp
+def _(primals: tuple[Array], tangents: tuple[Array]) -> Pair:
+    [x], near = primals, jnp.abs(primals[0]) < 0.1
     small, large = jnp.where(near, x, 0.0), jnp.where(near, 1.0, x)
-    square = (small / (2 + small)) ** 2
-    series = (2 + square * polynomial(_ATANH, square)) / (2 + small)
-    return jnp.where(near, series, log_ratio(1 + large, 1.0) / large)
+    value = log1p_over(x)
+    slope = jnp.where(near, polynomial(_LOG_SLOPE, small), (1 / (1 + large) - value) / large)
+    return value, slope * tangents[0]
 
 
 def expm1_over(x: Array) -> Array:
@@ -112,7 +133,7 @@ def magnitude(x: Array) -> Array:
 
 def softplus(x: Array) -> Array:
     """log(1 + exp(x)). jax.nn's loses its second derivative for large x."""
-    return jnp.where(x < 0, 0.0, x) + jnp.log1p(jnp.exp(-magnitude(x)))
+    return jnp.where(x < 0, 0.0, x) + log1p(jnp.exp(-magnitude(x)))
 
 
 def log_complement(log_p: Array) -> Array:

@@ -51,10 +51,12 @@ def log_gamma_ratio(a: ArrayLike, step: ArrayLike) -> Array:
     """log(Γ(a + step) / (Γ(a) a^step)), accurate however large a or small the step."""
     is_small = jnp.less(a, _STIRLING_FROM)
     small, large = jnp.where(is_small, a, 1.0), jnp.where(is_small, a + _STIRLING_FROM, a)
-    growth = jnp.zeros(())  # the product of 1 + step / (a + j), less 1
+    # The product of 1 + step / (a + j), less 1. Past 1e18 it is a power, which might overflow.
+    growth, capped = jnp.zeros(()), jnp.minimum(step, 1e18)
     for j in range(_STIRLING_FROM):
-        growth += (1 + growth) * (step / (small + j))
-    shift = step * jnp.log1p(_STIRLING_FROM / small) - jnp.log1p(growth)
+        growth += (1 + growth) * (capped / (small + j))
+    log_growth = jnp.log1p(growth) + _STIRLING_FROM * jnp.log(jnp.maximum(step / 1e18, 1))
+    shift = step * jnp.log1p(_STIRLING_FROM / small) - log_growth
     end = large + step
     leading = end * excess_deviance(-(step / end), large / end) - jnp.log1p(step / large) / 2
     series = _stirling_series(end, 1) - _stirling_series(large, 1) - step / end / large / 12
