@@ -19,7 +19,7 @@ class Model:
         params: each parameter's constraint, by name: `real()`, `positive()` or `interval(a, b)`.
         init: starting values for some or all parameters, or a JAX function of the data that
             gives them. The rest start at 0, 1 or the middle of their interval.
-        sample: `sample(params, key, n)`, which draws a dataset. Fitting does not use it.
+        sample: `sample(params, key, n)`, which draws a dataset for `fit.sample`.
         name: for summaries and plots; by default, the function's name.
     """
 

@@ -1,5 +1,6 @@
 """The arguments of `fit` and `fit_many`, checked and turned into a plan and tasks."""
 
+import copy
 import numbers
 from collections.abc import Mapping
 from typing import Any, NamedTuple
@@ -56,9 +57,10 @@ def read_request(
     if isinstance(model, str):
         model = families.get(model)
     if not isinstance(model, Family | Model):
-        raise TypeError(
-            f"The model must be a family, its name or a jm.Model, not {type(model).__name__}."
-        )
+        found = f"the class {model.__name__}" if isinstance(model, type) else type(model).__name__
+        raise TypeError(f"The model must be a family, its name or a jm.Model, not {found}.")
+    if isinstance(model, Family) and vars(model):
+        model = copy.copy(model)  # its attributes are compiled in, and the caller may reset them
     options = _read_options(model, weights, fixed, bounds, init)
     require_known(missing, ("raise", "drop"), "choice for missing")
     if optimizer is not None and not isinstance(optimizer, optax.GradientTransformation):

@@ -1,3 +1,5 @@
+import gc
+
 import jax
 import matplotlib
 import numpy as np
@@ -6,6 +8,9 @@ import pytest
 import jaxmle as jm
 
 matplotlib.use("agg")
+
+# Tracing makes millions of lasting objects, which the collector would search again and again.
+gc.set_threshold(200_000, 30, 100)
 
 # jaxmle must work whatever the caller's settings, so the tests run under the strictest.
 jax.config.update("jax_numpy_rank_promotion", "raise")

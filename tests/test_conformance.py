@@ -1,24 +1,28 @@
-"""What every registered family must do."""
+"""What every registered family must do, and one of a user's own."""
 
 import jax
 import numpy as np
 import pytest
-from catalogue import CATALOGUE
+from catalogue import CATALOGUE, scaled
+from edge_cases import EXTREMES, LIMITS, TIES, TRIALS
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import special, stats
+from test_own_families import Maxwell
 
 import jaxmle as jm
 from jaxmle.engine.compiled import Effort
 
 N = 500
 NODES, WEIGHTS = np.polynomial.legendre.leggauss(200)
+FAMILIES = jm.families.BY_NAME | {"maxwell": Maxwell()}
+ENTRIES = CATALOGUE | {"maxwell": scaled(stats.maxwell)}
 
 
 class Subject:
     """A family, typical parameters for it, data drawn by scipy, and the fit to that."""
 
     def __init__(self, name):
-        self.family, self.entry = jm.families.get(name), CATALOGUE[name]
+        self.family, self.entry = FAMILIES[name], ENTRIES[name]
         self.truth = self.entry.draw_params(Typical())
         self.given = {name: self.truth[name] for name in self.family.given}
         self.x = self.entry.scipy(self.truth).rvs(N, np.random.default_rng(0)).astype(float)
@@ -42,7 +46,7 @@ class Typical:
         return low + 0.3 * (high - low)
 
 
-@pytest.fixture(scope="module", params=list(jm.families.BY_NAME))
+@pytest.fixture(scope="module", params=list(FAMILIES))
 def subject(request):
     return Subject(request.param)
 
@@ -95,14 +99,11 @@ def test_far_tails_are_the_integral_of_the_density(subject, side):
         end, median, quartile = fit.quantile([side > 0, 0.5, 0.5 + side / 4], **params)
         if np.isfinite(end):
             ladder = end + (median - end) * 0.75 ** np.arange(900)
-            ladder = ladder[abs(ladder - end) >= 1e-5 * abs(end)]
+            ladder = ladder[subject.family.discrete | (abs(ladder - end) >= 1e-5 * abs(end))]
         else:
             ladder = median + side * (1e-3 + abs(quartile - median)) * 1.1 ** np.arange(900)
-        ladder = (
-            np.floor(ladder).clip(max=end - 1 if side > 0 else None)
-            if subject.family.discrete
-            else ladder
-        )
+        if subject.family.discrete:
+            ladder = np.floor(ladder).clip(max=end - 1 if side > 0 else None)
         logs = log_tail(ladder, **params)
         assert not np.isnan(logs).any()
         if subject.family.discrete:
@@ -217,3 +218,54 @@ def test_a_batch_equals_its_single_fits(subject):
             assert median == pytest.approx(alone.quantile(0.5), rel=1e-6)
         else:
             assert np.isnan(median)
+
+
+def test_a_value_on_an_end_of_the_support(subject):
+    ends = [end for end in subject.family.support if np.isfinite(end)]
+    if not ends:
+        pytest.skip("the support has no fixed end")
+    for end in ends:
+        x = np.append(subject.x, end)
+        if 0 < np.exp(subject.entry.log_prob(subject.truth, end)) < np.inf:
+            assert subject.refit(x).converged
+        else:
+            with pytest.raises(jm.DataError, match=f"position {N}: .* the other values alone"):
+                subject.refit(x)
+
+
+@pytest.mark.filterwarnings("ignore:divide by zero")
+def test_each_limit(subject):
+    declared = [ending for ending in subject.family.endings if isinstance(ending, jm.Limit)]
+    cases = LIMITS.get(subject.family.name, [])
+    assert len(cases) == len(declared)
+    for limit, (x, peer) in zip(declared, cases, strict=True):
+        fit = jm.fit(subject.family, x, fixed=dict.fromkeys(subject.given, TRIALS))
+        assert fit.status == jm.Status.BOUNDARY
+        assert {name: fit.params[name] for name in limit.at} == limit.at
+        assert np.isnan([fit.se[name] for name in limit.at]).all()
+        assert f"becomes the {limit.family.name}" in fit.message
+        logs = peer.logpmf(x) if subject.family.discrete else peer.logpdf(x)
+        assert fit.loglik == pytest.approx(logs.sum(), abs=1e-8)
+        assert_allclose(fit.logpdf(x), logs, atol=1e-7)
+        assert_allclose(fit.cdf(x), peer.cdf(x), atol=1e-7)
+        assert_allclose(fit.quantile([0.1, 0.8]), peer.ppf([0.1, 0.8]), rtol=1e-7)
+        below = np.mean(fit.sample(1000, seed=0) <= peer.median())
+        assert below == pytest.approx(peer.cdf(peer.median()), abs=4 * np.sqrt(0.25 / 1000))
+
+
+def test_ties_that_leave_no_maximum(subject):
+    if subject.family.name not in TIES:
+        pytest.skip("only constant data has no maximum")
+    x, reason = TIES[subject.family.name]
+    with pytest.raises(jm.FitError, match=reason):
+        subject.refit(x)
+
+
+def test_extreme_parameters(subject):
+    if subject.family.name not in EXTREMES:
+        pytest.skip("the formula does not cancel")
+    x, name, estimate, error = EXTREMES[subject.family.name]
+    fit = subject.refit(x)
+    assert fit.status == jm.Status.CONVERGED
+    assert fit.params[name] == pytest.approx(estimate, rel=1e-5)
+    assert fit.se[name] == pytest.approx(error, rel=1e-4)

@@ -67,7 +67,7 @@ def test_a_batch_is_a_band_of_its_usable_datasets(how, x64):
 
 
 def test_a_diverged_fit_can_be_seen():
-    fit = jm.fit("normal", X, optimizer=optax.sgd(1e4), trace=True, throw=False)
+    fit = jm.fit("normal", X, optimizer=optax.sgd(1e4), max_steps=5, trace=True, throw=False)
     figure = jm.plot.convergence(fit)
     figure.savefig(io.BytesIO())
     assert "NOT_CONVERGED" in figure.legends[0].texts[0].get_text()

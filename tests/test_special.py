@@ -44,7 +44,7 @@ def assert_matches(function, exact, points, rtol):
         return [f(0 * point, point) for f in (scaled, jax.grad(scaled), jax.hessian(scaled))]
 
     found = jax.jit(jax.vmap(all_orders), compiler_options=Effort.QUICK.options)(points)
-    with mp.workdps(90):
+    with mp.workdps(110):
         for point, *orders in zip(points, *map(np.asarray, found), strict=True):
             expected = differences(exact, [mp.mpf(value) for value in point])
             size = 1e-300

@@ -63,9 +63,9 @@ def within(x: Any, low: float, high: float, strictly: bool, family: str) -> Iter
         "up." if high == np.inf else f"to {high:g}."
     )
     on_end = (
-        "Such a value has a density of zero or infinity, so there is no maximum. If it stands for "
-        "one beyond a detection limit or was rounded, it is censored: model it as such, or fit the "
-        f"{family} family to the other values alone."
+        "Such a value has a density of zero or infinity, so there is no maximum. If it was "
+        f"rounded, use the unrounded value. Otherwise fit the {family} family to the other values "
+        "alone, or write a jm.Model that treats it as censored."
     )
     if low > -np.inf:
         yield Rule(x < low, "negative" if low == 0 else "impossible", advice)

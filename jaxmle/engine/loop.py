@@ -148,7 +148,7 @@ def _advance(
     outgrown |= jnp.isinf(walker.lowest)
     distance = view.distance(problem.size)
     # Close to the minimum, rounding hides a gain in the loss but not in the distance.
-    unclear = jnp.abs(view.loss - walker.lowest) < 1e-13 * (1 + jnp.abs(view.loss))
+    unclear = _is_unclear(walker.lowest, view.loss)
     improved = view.finite & jnp.where(
         unclear, distance <= walker.nearest, view.loss < walker.lowest
     )
@@ -182,6 +182,10 @@ def _advance(
     return select(distance < walker.width / 10, sharper, moved)
 
 
+def _is_unclear(other: Array, loss: Array) -> Array:
+    return jnp.abs(other - loss) < 1e-13 * (1 + jnp.abs(loss))
+
+
 def _next_zoom(problem: Problem, walker: _Walker, theta: Array) -> Array:
     """Like a trust radius, it grows past 1 only while the optimiser makes use of it."""
     legs = walker.chart.basis * walker.position
@@ -202,7 +206,10 @@ def _step(
 
     # optax's line searches refuse any keyword that `value_fn` does not name.
     def value_fn(position: Array, hessian: Array | None = None) -> Array:
-        return loss(chart.theta(problem.limits, position)) / chart.height
+        reached = loss(chart.theta(problem.limits, position))
+        # A rise that is only rounding would stall a line search just short of the minimum.
+        noise = jnp.where(_is_unclear(reached, value), jnp.maximum(reached - value, 0), 0)
+        return (reached - lax.stop_gradient(noise)) / chart.height
 
     gradient = gradient / chart.height
     updates, state = optimizer.update(

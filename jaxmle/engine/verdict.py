@@ -28,7 +28,11 @@ def has_arrived(problem: Problem, view: View, tol: Array) -> Array:
     if problem.smoothed is not None:
         return _is_bracketed(problem, view.theta, tol)
     # A loose tolerance cannot tell a maximum at a limit from one near it.
-    tol = jnp.where(some(_towards_limit(problem, view) != 0), jnp.minimum(tol, DEFAULT_TOL), tol)
+    running = _towards_limit(problem, view) != 0
+    tol = jnp.where(some(running), jnp.minimum(tol, DEFAULT_TOL), tol)
+    if not problem.regular:  # any closer to the limit, the slope of a plain formula is rounding
+        spent = running & (view.slope**2 < 1e-13 * view.curvature)
+        view = view._replace(slope=jnp.where(spent, 0.0, view.slope))
     # What rounding leaves in one parameter shows, squared, in the slopes of the others.
     tol += jnp.sqrt(problem.size) * jnp.minimum(view.blur, 1.0)
     convex = ~some(view.curvature < 0)
@@ -128,13 +132,16 @@ def _probe(problem: Problem, view: View, to_limit: Array) -> list[tuple[Status, 
     errors = jnp.maximum(0.01, 5 * view.distance(problem.size))
     length = errors / jnp.sqrt(problem.size * jnp.abs(view.curvature))
     e_folds = largest(jnp.abs(view.basis) * problem.limits.bounded[:, None])
-    length = jnp.maximum(jnp.minimum(length, 0.1 / e_folds), 8 * view.resolution)
-    moves = (view.basis * length).T
-    slopes = jax.vmap(lambda move: jax.grad(loss)(move) @ move)(jnp.concatenate([moves, -moves]))
-    at_centre = jnp.array([[1.0], [-1.0]]) * view.raw_slope * length
-    bend = (slopes.reshape(2, -1) - at_centre) / (view.curvature * length * length)
+    shallow = length * e_folds > 0.1
+    # Rounding in a formula can mimic a very shallow bowl, but not from close by too.
+    shares = jnp.array([[1.0], [-1.0], [1e-4]])
+    lengths = jnp.abs(shares) * jnp.minimum(length, 0.1 / e_folds)
+    lengths = jnp.sign(shares) * jnp.maximum(lengths, 8 * view.resolution)
+    moves = (lengths[..., None] * view.basis.T).reshape(-1, len(length))
+    slopes = jax.vmap(lambda move: jax.grad(loss)(move) @ move)(moves).reshape(lengths.shape)
+    bend = (slopes - view.raw_slope * lengths) / (view.curvature * lengths * lengths)
     level, bowl = bend < 0.25, (bend >= 0.25) & (bend <= 4)
-    odd = ~(bowl[0] & bowl[1]) & (to_limit == 0) & ~view.flat
+    odd = ~(bowl[0] & bowl[1] & (bowl[2] | ~shallow)) & (to_limit == 0) & ~view.flat
     runs = odd * (level[0] * 1 - level[1])
     # Parameters that run to limits must gain, or at least not lose, by going on.
     onward = loss(jnp.where(to_limit != 0, 5 * view.step, 0.0))

@@ -175,7 +175,10 @@ class Family(abc.ABC):
         return f"Family({self.name}: {', '.join(self.params)})"
 
     def __eq__(self, other: object) -> bool:
-        return type(self) is type(other) and vars(self) == vars(other)
+        if type(self) is not type(other) or vars(self).keys() != vars(other).keys():
+            return False
+        pairs = ((value, vars(other)[name]) for name, value in vars(self).items())
+        return all(a is b or np.array_equal(a, b) for a, b in pairs)
 
     def __hash__(self) -> int:
         return hash(type(self))

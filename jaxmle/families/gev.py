@@ -102,7 +102,7 @@ class GeneralisedExtremeValue(LocationScale):
             scale = width / jnp.ptp(self.standard_quantile({"shape": shape}, shares))
             # Every value must lie well inside the support, and not far down the short tail.
             scale = jnp.maximum(scale, jnp.max(gaps / _reach(known.get("shape", shape), gaps)))
-            start = {"loc": loc, "scale": scale, "shape": shape}
+            start: Params = {"loc": loc, "scale": scale, "shape": shape}
             if "scale" in known:
                 start = _with_known_scale(rows, known, start)
             found.append(start)
@@ -123,12 +123,8 @@ def _with_known_scale(rows: Rows, known: Params, start: Params) -> Params:
     shape = known.get("shape", jnp.zeros(()))
     highest, lowest = (rows.x - known["scale"] * _reach(shape, jnp.array(way)) for way in (-1, 1))
     loc = jnp.maximum(jnp.minimum(start["loc"], jnp.min(highest)), jnp.max(lowest))
-    return {
-        "loc": loc,
-        "shape": start["shape"]
-        / 4
-        / (1 + jnp.max(jnp.abs(rows.x - known.get("loc", loc)) / known["scale"])),
-    }
+    farthest = jnp.max(jnp.abs(rows.x - known.get("loc", loc)) / known["scale"])
+    return {"loc": loc, "shape": start["shape"] / 4 / (1 + farthest)}
 
 
 gev = GeneralisedExtremeValue()

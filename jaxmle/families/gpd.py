@@ -63,8 +63,9 @@ class GeneralisedPareto(NonNegative):
         top, median = jnp.max(rows.x), positive_median(rows)
         # The shape that makes the largest value as far out as the largest of n usually is.
         tail = jnp.log(top / median) / jnp.log1p(rows.size)
+        guesses: list[Any] = [0.0, jnp.maximum(tail, 1.0), -0.6]
         found = []
-        for guess in [0.0] if "shape" in known else [0.0, jnp.maximum(tail, 1.0), -0.6]:
+        for guess in guesses[:1] if "shape" in known else guesses:
             shape = known_or(known, "shape", rows, guess)
             scale = median / expanded(shape, jnp.log(2.0))
             scale = jnp.maximum(scale, 1.1 * jnp.max(-known.get("shape", shape) * rows.x))

@@ -3,12 +3,10 @@
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from jaxmle.data.rules import are_kept
 from jaxmle.data.sample import Sample
 from jaxmle.engine.compiled import arithmetic
 from jaxmle.errors import counted
@@ -17,6 +15,7 @@ from jaxmle.plot.canvas import label, legend, panels, single, title
 from jaxmle.result import Fit
 
 MOST_BINS = 60
+MOST_AVERAGED = 5_000  # rows, when each has a density of its own
 
 
 def fit(fit: Fit, *, ax: Any = None) -> Figure:
@@ -53,9 +52,14 @@ def fit(fit: Fit, *, ax: Any = None) -> Figure:
     beyond = int(np.sum((x < edges[0]) | (x > edges[-1])))
     note = f" ({counted(beyond, 'value')} beyond the axis)" * bool(beyond)
     label(ax, title(fit, "fit"), "value" + note, "probability" if discrete else "density")
-    shown = [f"{name} = {value:.4g}" for name, value in fit.params.items() if not np.ndim(value)]
-    legend(ax, [(bars[0], counted(fit.n_obs, "observation")), (curve, ", ".join(shown) or "fit")])
+    legend(ax, [(bars[0], counted(fit.n_obs, "observation")), (curve, _estimates(fit))])
     return figure
+
+
+def _estimates(fit: Fit) -> str:
+    family, params = fit.limit or (None, fit.params)
+    shown = [f"{name} = {value:.4g}" for name, value in params.items() if not np.ndim(value)]
+    return ("" if family is None else f"in the limit, {family.name}: ") + ", ".join(shown) or "fit"
 
 
 def _edges(x: np.ndarray, weights: np.ndarray, discrete: bool) -> np.ndarray:
@@ -73,20 +77,14 @@ def _edges(x: np.ndarray, weights: np.ndarray, discrete: bool) -> np.ndarray:
 
 
 def _density(fit: Fit, sample: Sample, weights: np.ndarray, grid: np.ndarray) -> np.ndarray:
-    model = fit.model
-
-    def at(value: jax.Array, params: dict[str, Any], weights: jax.Array) -> jax.Array:
-        x = jnp.full(len(weights), value)
-        density = jnp.nan_to_num(jnp.exp(model.log_prob(params, x)))
-        if isinstance(model, Family):
-            density *= jax.vmap(lambda x, row: are_kept(model.rules(x, params | row)))(x, per_row)
-        return jnp.average(density, weights=weights)
-
-    per_row = sample.per_row
-    with arithmetic():
-        arguments = fit.params | per_row, weights if per_row else np.ones(1)
-        over_grid = jax.jit(lambda grid, *rest: jax.lax.map(lambda x: at(x, *rest), grid))
-        return np.asarray(over_grid(grid, *arguments))
+    rows = np.arange(len(weights) if sample.per_row else 1)
+    if len(rows) > MOST_AVERAGED:
+        rows = np.random.default_rng(0).choice(rows, MOST_AVERAGED, p=weights / weights.sum())
+        weights = np.ones(len(weights))
+    at_each = np.tile(rows, len(grid))
+    fixed = {name: values[at_each] for name, values in sample.per_row.items()}
+    density = np.nan_to_num(fit.pdf(grid.repeat(len(rows)), **fixed)).reshape(len(grid), -1)
+    return np.average(density, axis=1, weights=weights[rows] if sample.per_row else None)
 
 
 def _require_one_variable(fit: Fit, sample: Sample) -> None:

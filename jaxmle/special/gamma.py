@@ -58,7 +58,8 @@ def log_gamma_ratio(a: ArrayLike, step: ArrayLike) -> Array:
     log_growth = jnp.log1p(growth) + _STIRLING_FROM * jnp.log(jnp.maximum(step / 1e18, 1))
     shift = step * jnp.log1p(_STIRLING_FROM / small) - log_growth
     end = large + step
-    leading = end * excess_deviance(-(step / end), large / end) - jnp.log1p(step / large) / 2
+    leading = end * excess_deviance(-jnp.divide(step, end), large / end)
+    leading -= jnp.log1p(step / large) / 2
     series = _stirling_series(end, 1) - _stirling_series(large, 1) - step / end / large / 12
     return leading + series + jnp.where(is_small, shift, 0.0)
 

@@ -5,6 +5,7 @@ the same at a shape of 1e15 as at 1.
 """
 
 from collections.abc import Callable
+from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
@@ -24,14 +25,14 @@ def log_falling_integral(fall: Callable[[Array], Array], longest: ArrayLike = 51
     Gauss-Legendre quadrature, over the stretch where the integrand is not negligible.
     """
 
-    def shorten(length: Array, factor: Array) -> tuple[Array, None]:
+    def shorten(length: Array, factor: Any) -> tuple[Array, None]:
         shorter = length * factor
         return jnp.where(fall(shorter) > _NEGLIGIBLE, length, shorter), None
 
-    def add(total: Array, node: Pair) -> tuple[Array, None]:
+    def add(total: Array, node: Any) -> tuple[Array, None]:
         return total + node[1] * jnp.exp(fall(length * node[0])), None
 
-    whole = longest + jnp.zeros_like(fall(jnp.zeros(())))
+    whole = jnp.zeros_like(fall(jnp.zeros(()))) + longest
     length = lax.scan(shorten, lax.stop_gradient(whole), 0.5 ** (2.0 ** np.arange(9, -4, -1)))[0]
     length = jnp.where(length < whole, lax.stop_gradient(length), whole)
     nodes = (_NODES + 1) / 2, _WEIGHTS / 2
@@ -83,7 +84,7 @@ def beta_tails(a: ArrayLike, b: ArrayLike, x: ArrayLike, y: ArrayLike) -> Pair:
 def _log_series(a: Array, factor: Callable[[Array], Array], terms: int) -> Array:
     """log(1 + Σ a / (a + n) · factor(1) ··· factor(n) / n!)."""
 
-    def add(state: Pair, n: Array) -> tuple[Pair, None]:
+    def add(state: Pair, n: Any) -> tuple[Pair, None]:
         term = state[0] * factor(n) / n
         return (term, state[1] + term * (a / (a + n))), None
 

@@ -26,7 +26,7 @@ def invert_tails(
     target = jnp.where(lower, jnp.log(q), jnp.log(1 - q + whole * 2**-53))
     slack = 1e-13 * whole * (1 - target)
 
-    def turn(state: tuple[Array, ...]) -> tuple[Array, ...]:
+    def turn(state: Any) -> Any:
         low, high, x, least, done = state
         tail = jnp.where(lower, *log_tails(x))
         miss = jnp.where(lower, tail - target, target - tail) + slack
