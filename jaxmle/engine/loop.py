@@ -174,7 +174,7 @@ def _advance(
     # Steps of a fixed length circle the minimum for ever, or leave the support and turn to NaN.
     # So go back and take shorter ones.
     retry = _set_out(walker.chart, walker.best, optimizer, walker.width, walker.zoom / 16)
-    moved = select((walker.setbacks > PATIENCE) | jnp.isnan(total(moved.position)), retry, moved)
+    moved = select((walker.setbacks > PATIENCE) | jnp.isnan(total(walker.position)), retry, moved)
     if problem.smoothed is None:
         return moved
     # Once the rounded loss is minimised, sharpen it instead of stepping.
