@@ -72,13 +72,16 @@ class Limits(NamedTuple):
     def slope(self, theta: Array) -> Array:
         """d theta / d z."""
         below, above = self.gaps(theta)
-        return jnp.where(self.bounded, 1 / (1 / below + 1 / above), 1.0)
+        # XLA drops the cases that constant limits rule out, and their divisions with them.
+        slope = jnp.where(jnp.isinf(self.high), below, 1 / (1 / below + 1 / above))
+        return jnp.where(self.bounded, slope, 1.0)
 
     def move(self, theta: Array, change: Array) -> Array:
         """The parameters that lie `change` away from `theta` in `z`."""
         slope = self.slope(theta)
         growth = jnp.expm1(jnp.where(self.bounded, change, 0.0))
-        shift = slope * growth / (1 + growth * (slope / self.gaps(theta)[1]))
+        crowding = 1 + growth * (slope / self.gaps(theta)[1])
+        shift = slope * growth / jnp.where(jnp.isinf(self.high), 1.0, crowding)
         moved = theta + jnp.where(self.bounded, shift, change)
         # Rounding must not carry a point past its limit, nor the clip take away its gradient.
         return moved + lax.stop_gradient(self.clip(moved) - moved)
