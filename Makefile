@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/ready
 
-.PHONY: demo test lint benchmark
+.PHONY: demo test lint benchmark sweep
 
 demo: $(READY)  ## Print the examples' fits and save their plots in plots/
 	set -e; for example in examples/*.py; do $(BIN)/python $$example; done
@@ -18,6 +18,9 @@ lint: $(READY)
 benchmark: $(READY)
 	$(BIN)/python benchmarks/many_datasets.py
 	$(BIN)/python benchmarks/one_dataset.py
+
+sweep: $(READY)
+	$(BIN)/python benchmarks/sweep.py
 
 $(READY): pyproject.toml
 	$(PYTHON) -m venv .venv
