@@ -48,14 +48,15 @@ class Ending(NamedTuple):
 def endings_of(family: Family, rows: Rows, task: Task) -> list[Ending]:
     """The endings that the fixed values leave open."""
     return [
-        (_limit if isinstance(ending, Limit) else _obstacle)(code, ending, family, rows, task)
+        _limit(code, ending, family, rows, task)
+        if isinstance(ending, Limit)
+        else _obstacle(code, ending, family, rows, task)
         for code, ending in enumerate(family.endings, 1)
         if not ending.at.keys() & task.known.keys()
     ]
 
 
-def _obstacle(code: int, obstacle: Any, family: Family, rows: Rows, task: Task) -> Ending:
-    assert isinstance(obstacle, Obstacle)
+def _obstacle(code: int, obstacle: Obstacle, family: Family, rows: Rows, task: Task) -> Ending:
     layout = Layout.of(family, task.known)
 
     def reached(view: View, is_best: Array) -> Array:
@@ -65,8 +66,7 @@ def _obstacle(code: int, obstacle: Any, family: Family, rows: Rows, task: Task) 
     return Ending(code, obstacle.status, _heading(layout, obstacle.at), reached)
 
 
-def _limit(code: int, limit: Any, family: Family, rows: Rows, task: Task) -> Ending:
-    assert isinstance(limit, Limit)
+def _limit(code: int, limit: Limit, family: Family, rows: Rows, task: Task) -> Ending:
     layout = Layout.of(family, task.known)
     estimates, cov, loss = _fit_simpler(limit, rows, task)
     kept = {name: estimates[simple] for name, simple in limit.keeps.items() if name in layout.free}

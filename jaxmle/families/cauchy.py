@@ -8,7 +8,7 @@ from jax import Array, lax
 
 from jaxmle.data.rows import TIE, Rows
 from jaxmle.families.family import Obstacle
-from jaxmle.families.shared import SPIKE_ON_A_VALUE, LocationScale
+from jaxmle.families.shared import SPIKE_ON_A_VALUE, LocationScale, positive_median
 from jaxmle.model import Params
 from jaxmle.special import Pair, both_tails, log_ratio, magnitude
 from jaxmle.status import Status
@@ -63,9 +63,7 @@ def robust_starts(rows: Rows, known: Params, df: Array) -> list[Params]:
     if "scale" in known and "loc" not in known:
         return [{"loc": loc} for loc in _highest_modes(rows, known["scale"], df)]
     loc = known["loc"] if "loc" in known else rows.quantile(0.5)
-    gaps = rows.holding(jnp.abs(rows.x - loc))
-    typical = gaps.reweighted(jnp.where(gaps.x > 0, 1.0, 0.0)).quantile(0.5)
-    return [{"loc": loc, "scale": jnp.where(jnp.max(gaps.x) > 0, typical, 0.0)}]
+    return [{"loc": loc, "scale": positive_median(rows.holding(jnp.abs(rows.x - loc)))}]
 
 
 def _highest_modes(rows: Rows, scale: Array, df: Array) -> list[Array]:

@@ -7,7 +7,7 @@ from jax import Array
 from jaxmle.constraints import positive, real
 from jaxmle.data.rows import Rows
 from jaxmle.families.family import Limit, Obstacle
-from jaxmle.families.shared import SPIKE_ON_ZERO, NonNegative, known_or
+from jaxmle.families.shared import SPIKE_ON_ZERO, NonNegative, known_or, positive_median
 from jaxmle.families.uniform import uniform
 from jaxmle.model import Params
 from jaxmle.special import Pair, both_tails, expm1_over, log1p_over
@@ -76,12 +76,6 @@ class GeneralisedPareto(NonNegative):
 
     def units(self, params: Params) -> Params:
         return {"shape": jnp.maximum(params["shape"], 0.5)}
-
-
-def positive_median(rows: Rows) -> Array:
-    """The median of the values above 0; 0 if there are none."""
-    median = rows.reweighted(jnp.where(rows.x > 0, 1.0, 0.0)).quantile(0.5)
-    return jnp.where(jnp.max(rows.x) > 0, median, 0.0)
 
 
 gpd = GeneralisedPareto()

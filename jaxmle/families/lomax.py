@@ -10,8 +10,7 @@ from jaxmle.constraints import positive
 from jaxmle.data.rows import Rows
 from jaxmle.families.exponential import exponential
 from jaxmle.families.family import Limit
-from jaxmle.families.gpd import positive_median
-from jaxmle.families.shared import SPIKE_ON_ZERO, NonNegative
+from jaxmle.families.shared import SPIKE_ON_ZERO, NonNegative, positive_median
 from jaxmle.model import Params
 from jaxmle.special import Pair, both_tails, log1p, log_ratio
 

@@ -133,6 +133,12 @@ def known_or(known: Params, name: str, rows: Rows, otherwise: ArrayLike) -> Arra
     return rows.mean(known.get(name, otherwise))
 
 
+def positive_median(rows: Rows) -> Array:
+    """The median of the values above 0; 0 if there are none."""
+    median = rows.reweighted(jnp.where(rows.x > 0, 1.0, 0.0)).quantile(0.5)
+    return jnp.where(jnp.max(rows.x) > 0, median, 0.0)
+
+
 def spike(centre: Region, what: str) -> Obstacle:
     """The density has narrowed onto one value, with all others far out in its power tail."""
 
@@ -149,9 +155,9 @@ def spike(centre: Region, what: str) -> Obstacle:
 
 
 def _nearest_value(params: Params, rows: Rows) -> Array:
-    nearest = jnp.argmin(jnp.abs(standardised(params, rows.x)))
-    inside = jnp.abs(standardised(params, rows.x))[nearest] < 1
-    return jnp.where(inside, rows.x[nearest], jnp.nan)
+    distances = jnp.abs(standardised(params, rows.x))
+    nearest = jnp.argmin(distances)
+    return jnp.where(distances[nearest] < 1, rows.x[nearest], jnp.nan)
 
 
 SPIKE_ON_A_VALUE = spike(_nearest_value, "one value")
