@@ -6,9 +6,11 @@ from typing import TYPE_CHECKING
 
 from jaxmle import families, special
 from jaxmle.constraints import interval, positive, real
+from jaxmle.data.censored import Binned, Censored
 from jaxmle.data.rows import Rows
 from jaxmle.engine.newton import newton
 from jaxmle.errors import DataError, FitError
+from jaxmle.families.combine import mixture, zero_inflated
 from jaxmle.families.family import Family, Limit, Obstacle
 from jaxmle.fitting import fit, fit_many
 from jaxmle.model import Model
@@ -19,6 +21,8 @@ if TYPE_CHECKING:
     from jaxmle import plot
 
 __all__ = [
+    "Binned",
+    "Censored",
     "DataError",
     "Family",
     "Fit",
@@ -33,11 +37,13 @@ __all__ = [
     "fit",
     "fit_many",
     "interval",
+    "mixture",
     "newton",
     "plot",
     "positive",
     "real",
     "special",
+    "zero_inflated",
 ]
 
 

@@ -7,6 +7,7 @@ import jax
 import numpy as np
 
 from jaxmle.data.arrays import as_array, as_tree, is_traced
+from jaxmle.data.censored import Binned, Censored
 from jaxmle.data.sample import Sample
 from jaxmle.engine.task import Task
 from jaxmle.errors import DataError, counted
@@ -45,17 +46,12 @@ def _read_datasets(model: Family | Model, datasets: Any) -> Any:
     if isinstance(datasets, Mapping):
         if isinstance(model, Family):
             raise DataError("Pass the datasets as a list or an array: list(datasets.values()).")
-        return as_tree(datasets)
-    if getattr(datasets, "dtype", np.dtype(object)).kind in "biufc":
-        stacked = as_array(datasets, "datasets", keep_integers=isinstance(model, Model))
-        if isinstance(model, Family):
-            if stacked.ndim < 2 or stacked.shape[2:] not in [(), (1,)]:
-                raise DataError(
-                    f"The datasets must have shape (datasets, observations), not {stacked.shape}. "
-                    "For one dataset, use fit."
-                )
-            return stacked.reshape(stacked.shape[:2])
-        return stacked
+        return Sample(as_tree(datasets), None, {})
+    is_array = getattr(datasets, "dtype", np.dtype(object)).kind in "biufc"
+    if is_array and isinstance(model, Model):
+        return Sample(as_array(datasets, "datasets", keep_integers=True), None, {})
+    if is_array or isinstance(datasets, Censored | Binned):
+        return read_data(model, datasets, _as_matrix)
     if isinstance(datasets, str) or not hasattr(datasets, "__iter__"):
         raise DataError(f"The datasets must be an array or a list, not {type(datasets).__name__}.")
     items = list(datasets)
@@ -64,15 +60,27 @@ def _read_datasets(model: Family | Model, datasets: Any) -> Any:
     if all(np.isscalar(item) for item in items):
         raise DataError("Each dataset must be a sequence of values. For one dataset, use fit.")
     separate = _Separate(_or_complaint(read_data, model, item) for item in items)
-    if isinstance(model, Family) and _common_length(separate) and not is_traced(items):
-        return np.stack(separate)
-    return separate
+    if isinstance(model, Model) or is_traced(items) or not _common_length(separate):
+        return separate
+    if len({(sample.upper is None, sample.weights is None) for sample in separate}) > 1:
+        return separate
+    return jax.tree.map(lambda *arrays: np.array(arrays), *separate)
+
+
+def _as_matrix(values: Any, _: str) -> Any:
+    stacked = as_array(values, "datasets")
+    if stacked.ndim < 2 or stacked.shape[2:] not in [(), (1,)]:
+        raise DataError(
+            f"The datasets must have shape (datasets, observations), not {stacked.shape}. "
+            "For one dataset, use fit."
+        )
+    if not stacked.size:
+        raise DataError("The datasets are empty.")
+    return stacked.reshape(stacked.shape[:2])
 
 
 def _common_length(datasets: _Separate) -> int | None:
-    lengths = {
-        None if isinstance(data, str) else Sample(data, None, {}).length for data in datasets
-    }
+    lengths = {None if isinstance(sample, str) else sample.length for sample in datasets}
     return lengths.pop() if len(lengths) == 1 else None
 
 
@@ -116,9 +124,11 @@ def _spread(request: Request, count: int, length: int | None) -> Options:
         ranks = {name: len(shape_of(request.plan.model, name)) for name in values}
         return {name: spread(value, name, ranks[name], per_row) for name, value in values.items()}
 
-    weights, fixed, init, low, high = request.options
+    weights, fixed, init, low, high, window = request.options
     weights = None if weights is None else spread(weights, "weights", 0, True)
-    return Options(weights, each(fixed, True), each(init), each(low), each(high))
+    return Options(
+        weights, each(fixed, True), each(init), each(low), each(high), each(window, True)
+    )
 
 
 def _any_separate(options: Options) -> bool:
@@ -135,7 +145,7 @@ def _check_shared_options(request: Request) -> None:
     def shared(values: dict[str, Any]) -> dict[str, Any]:
         return {name: as_array(value, name) for name, value in values.items() if np.isscalar(value)}
 
-    fixed, init, low, high = map(shared, request.options[1:])
+    fixed, init, low, high = map(shared, request.options[1:-1])
     bounds = {name: (low[name], high[name]) for name in low.keys() & high.keys()}
     check_options(request.plan.model, Task(Sample(None, None, {}), fixed, init, bounds, None, None))
 

@@ -25,6 +25,18 @@ class Constraint:
         return math.prod(self.shape)
 
 
+class Simplex(Constraint):
+    """Positive shares that sum to 1.
+
+    The engine moves them as free positive numbers, which the likelihood must divide by their sum.
+    It holds that sum at 1 by adding `stray`, which costs nothing at the maximum.
+    """
+
+    @staticmethod
+    def stray(shares: Array) -> Array:
+        return jnp.log(jnp.sum(shares)) ** 2 / 2
+
+
 def interval(low: float, high: float, shape: int | Sequence[int] = ()) -> Constraint:
     """A parameter between `low` and `high`. Either may be infinite."""
     if not low < high:

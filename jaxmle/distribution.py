@@ -15,7 +15,8 @@ from jaxmle.data.rules import Rule, enforce
 from jaxmle.engine.compiled import SOLVERS_KEPT, Effort, arithmetic, is_transformed
 from jaxmle.engine.task import fixed_rules
 from jaxmle.errors import require_known
-from jaxmle.families.everywhere import log_density, log_tail, quantile
+from jaxmle.families.compound import Compound
+from jaxmle.families.everywhere import beside_limits, log_density, log_tail, quantile
 from jaxmle.families.family import Family, Limit
 from jaxmle.model import Model
 
@@ -80,11 +81,10 @@ def _on_host(fit: Fit, x: np.ndarray, fixed: Mapping[str, Any], function: Any) -
     """`function(family, params, x)` on flat arrays, for each family that some dataset ended in."""
     result = None
     for family, params, chosen in _parts(jax.tree.map(np.asarray, fit), x.shape, fixed):
-        shape = np.broadcast_shapes(x.shape, chosen.shape, *map(np.shape, params.values()))
+        values = jax.tree.leaves(params)
+        shape = np.broadcast_shapes(x.shape, chosen.shape, *map(np.shape, values))
         result = np.full(shape, np.nan) if result is None else result
-        chosen = functools.reduce(
-            lambda kept, value: kept & ~np.isnan(value), params.values(), chosen
-        )
+        chosen = functools.reduce(lambda kept, value: kept & ~np.isnan(value), values, chosen)
         if not (chosen.any() and result.size):
             continue
         where = ... if chosen.all() else np.broadcast_to(chosen, result.shape)
@@ -92,7 +92,7 @@ def _on_host(fit: Fit, x: np.ndarray, fixed: Mapping[str, Any], function: Any) -
         def flat(array: Any, where: Any = where, shape: Any = result.shape) -> np.ndarray:
             return np.broadcast_to(array, shape)[where].reshape(-1)
 
-        params = {k: v.reshape(()) if v.size == 1 else flat(v) for k, v in params.items()}
+        params = jax.tree.map(lambda v: v.reshape(()) if v.size == 1 else flat(v), params)
         result[where] = np.reshape(function(family, params, flat(x)), result[where].shape)
     assert result is not None
     return result[()]
@@ -105,28 +105,35 @@ def _parts(fit: Fit, shape: Any, fixed: Mapping[str, Any]) -> Iterator[tuple[Fam
     """
     family, solution = fit.model, fit._solution
     assert isinstance(family, Family)
-    known = _known(fit, family, shape, fixed)
-    rank = max([len(shape), *(np.ndim(value) for name, value in known.items() if name in fixed)])
+    values = fit.params | _known(fit, family, shape, fixed)
+    if not family.closed_form:
+        # Only a compound family is always checked to be one distribution at an infinite value.
+        values = beside_limits(family, values, 1e30 if isinstance(family, Compound) else np.inf)
+    values = {name: _by_component(family, name, value) for name, value in values.items()}
+    rank = max([len(shape), *map(np.ndim, jax.tree.leaves([values[name] for name in fixed]))])
 
     def spread(array: Any) -> Any:
         axes = np.shape(array)[len(fit.shape) :]
         return array.reshape(fit.shape + (1,) * (rank - len(axes)) + axes)
 
     params = {
-        name: spread(value) for name, value in (fit.params | known).items() if name not in fixed
+        k: value if k in fixed else jax.tree.map(spread, value) for k, value in values.items()
     }
-    params |= {name: known[name] for name in fixed}
     code, own = spread(solution.ending), True
     for position, limit in enumerate(family.endings, 1):
         if isinstance(limit, Limit):
             own &= code != position
             extra = solution.extra.reshape(*code.shape, family.extras)
             yield limit.family, limit.simplify(params, extra), code == position
-    if not family.closed_form:  # whose formulas may not hold on a limit of 0, but do beside it
-        params |= {
-            k: params[k] + 1e-150 * (params[k] == 0) for k, c in family.params.items() if c.low == 0
-        }
     yield family, params, own & (code >= 0)
+
+
+def _by_component(family: Family, name: str, value: Any) -> Any:
+    """A mixture's parameter as a tuple, so that each component's value broadcasts like a scalar."""
+    if name not in family.params or not family.params[name].shape:
+        return value
+    value = value + np.zeros(family.params[name].shape)
+    return tuple(value[..., index] for index in range(value.shape[-1]))
 
 
 def _known(fit: Fit, family: Family, shape: Any, fixed: Mapping[str, Any]) -> dict[str, Any]:
@@ -159,7 +166,7 @@ def _in_blocks(what: str, family: Family, params: dict[str, Any], x: np.ndarray)
 
     def block(first: int) -> Any:
         rows = np.arange(first, first + size).clip(max=len(x) - 1)
-        return function({k: v[rows] if v.ndim else v for k, v in params.items()}, x[rows], *rest)
+        return function(jax.tree.map(lambda v: v[rows] if v.ndim else v, params), x[rows], *rest)
 
     with arithmetic():
         return np.concatenate([block(first) for first in range(0, len(x), size)])[: len(x)]

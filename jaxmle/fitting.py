@@ -19,7 +19,8 @@ from jaxmle.engine.run import (
     run_one,
     run_stacked,
 )
-from jaxmle.engine.solve import Solution, refuse_derivatives
+from jaxmle.engine.search import Solution
+from jaxmle.engine.solve import refuse_derivatives
 from jaxmle.engine.task import NEWTON_STEPS, Layout, Plan, Task
 from jaxmle.engine.verdict import DEFAULT_TOL
 from jaxmle.errors import DataError, FitError
@@ -44,6 +45,7 @@ def fit(
     weights: Any = None,
     fixed: Mapping[str, Any] | None = None,
     bounds: Mapping[str, Any] | None = None,
+    truncate: tuple[Any, Any] | None = None,
     init: Mapping[str, Any] | None = None,
     optimizer: optax.GradientTransformation | None = None,
     max_steps: int | None = None,
@@ -59,10 +61,12 @@ def fit(
 
     Args:
         model: a family, its name, or a `Model`.
-        data: the observations; for a `Model`, any pytree of arrays.
+        data: the values, a `Censored` or a `Binned`; for a `Model`, any pytree of arrays.
         weights: a non-negative frequency for each observation.
         fixed: `{name: value}`, a scalar or one value per observation.
         bounds: `{name: (low, high)}`, within the parameter's own range; None is open.
+        truncate: `(low, high)`: only values with low < X <= high could be seen. Each end is a
+            scalar or one value per observation; None is open.
         init: starting values for some or all parameters.
         optimizer: any optax transformation; by default `newton()`.
         max_steps: by default 1,000, or 10,000 when an optimizer is given.
@@ -80,7 +84,7 @@ def fit(
     """
     transformed = is_transformed()
     request = read_request(
-        model, weights, fixed, bounds, init, optimizer, max_steps, tol, trace, missing
+        model, weights, fixed, bounds, truncate, init, optimizer, max_steps, tol, trace, missing
     )
     plan = request.plan
     task = make_task(request, read_data(plan.model, data), request.options)
@@ -106,6 +110,7 @@ def fit_many(
     weights: Any = None,
     fixed: Mapping[str, Any] | None = None,
     bounds: Mapping[str, Any] | None = None,
+    truncate: tuple[Any, Any] | None = None,
     init: Mapping[str, Any] | None = None,
     optimizer: optax.GradientTransformation | None = None,
     max_steps: int | None = None,
@@ -115,7 +120,7 @@ def fit_many(
 ) -> Fit:
     """Fit each of many datasets. Every field of the result has a leading axis of datasets.
 
-    `datasets` is an array with a dataset in each row, or a list of datasets of any lengths. The
+    `datasets` has a dataset in each row, or is a list of datasets of any lengths. The
     keywords are those of `fit`; each value is shared, or has a first axis of datasets. A dataset
     that is bad or has no maximum gets its status and NaN estimates, and never raises.
 
@@ -125,7 +130,7 @@ def fit_many(
     """
     transformed = is_transformed()
     request = read_request(
-        model, weights, fixed, bounds, init, optimizer, max_steps, tol, trace, missing
+        model, weights, fixed, bounds, truncate, init, optimizer, max_steps, tol, trace, missing
     )
     plan, tasks = request.plan, read_batch(request, datasets)
     if isinstance(tasks, Task):
@@ -163,6 +168,7 @@ def _default(task: Task) -> Task:
 
 
 def _solve_traced(plan: Plan, task: Task, batched: bool) -> Solution:
+    plan = plan.suited_to(task)
     with arithmetic():
         if batched:
             chunk = min(chunk_and_block(plan, task)[0], task.datasets)

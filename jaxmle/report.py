@@ -10,6 +10,7 @@ import numpy as np
 
 from jaxmle.errors import counted
 from jaxmle.families.family import Family, Limit, Obstacle
+from jaxmle.families.mixing import Mixture
 from jaxmle.status import Status
 
 if TYPE_CHECKING:
@@ -40,11 +41,15 @@ def message(fit: Fit) -> str:
         case Status.NO_MAXIMUM:
             ways = {-1: "falls", 1: "rises"}
             moves = _listed([f"{fit.free[i]} {ways[solution.heading[i]]}" for i in named])
-            return _degeneracy(fit) or f"The likelihood keeps climbing as {moves}."
-        case Status.NOT_IDENTIFIED:
             return (
-                f"The data cannot determine {names}: other values fit equally well. "
-                "Fix or remove a parameter."
+                _degeneracy(fit)
+                or f"The likelihood keeps climbing{f' as {moves}' * bool(moves)}.{_remedy(fit)}"
+            )
+        case Status.NOT_IDENTIFIED:
+            return f"The data cannot determine {names}: other values fit equally well. " + (
+                "Use fewer components."
+                if isinstance(fit.model, Mixture)
+                else "Fix or remove a parameter."
             )
         case Status.INVALID_DATA:
             return _complaint(fit)
@@ -81,7 +86,12 @@ def _degeneracy(fit: Fit) -> str:
     """What about the data leaves no maximum, where that is plain."""
     if not isinstance(fit.model, Family) or fit._task is None:
         return ""
-    x = fit._checked_task().sample.data
+    sample = fit._checked_task().sample
+    x = sample.data
+    if sample.upper is not None and (x != sample.upper).any():
+        return _shared_value(x, sample.upper, fit.model.discrete)
+    if fit.model.discrete:
+        return ""
     if len(x) == 1:
         cause = "There is only one observation" + ", and it is 0" * (not x[0])
     elif np.ptp(x) <= 16 * np.spacing(abs(x[0])):
@@ -89,6 +99,37 @@ def _degeneracy(fit: Fit) -> str:
     else:
         return ""
     return f"{cause}, so the likelihood grows without limit as the density narrows to a spike."
+
+
+def _shared_value(lower: np.ndarray, upper: np.ndarray, discrete: bool) -> str:
+    for ends, side, way in [(upper, "right", "above"), (-lower, "left", "below")]:
+        if (ends == np.inf).all():
+            return (
+                f"Every value is {side}-censored, so the likelihood keeps climbing as the "
+                f"distribution moves {way} them all."
+            )
+    if lower.max() > upper.min() or discrete:
+        return ""
+    if (lower == upper).any():
+        return (
+            f"The only exact value is {lower.max():g}, and every censored row allows it, so the "
+            "likelihood grows without limit as the density narrows to a spike there."
+        )
+    return (
+        f"Every interval holds or touches {lower.max():g}, so the likelihood keeps climbing as the "
+        "distribution narrows. Narrower intervals are needed, or a fixed spread."
+    )
+
+
+def _remedy(fit: Fit) -> str:
+    if isinstance(fit.model, Mixture):
+        return " Use fewer components, or a simpler family."
+    if fit._task is not None and fit._task.sample.window is not None:
+        return (
+            f" Within its window, the data looks like a limit of the {fit.model.name} family that "
+            "is no member of it. Fix or bound a parameter, or choose another family."
+        )
+    return ""
 
 
 def _complaint(fit: Fit) -> str:

@@ -10,9 +10,11 @@ import numpy as np
 import optax
 
 from jaxmle import families
-from jaxmle.data.arrays import as_array, as_tree, as_vector, is_traced
+from jaxmle.constraints import Simplex
+from jaxmle.data.arrays import as_array, as_tree, as_vector, is_traced, namespace
+from jaxmle.data.censored import Binned, Censored
 from jaxmle.data.rules import enforce
-from jaxmle.data.sample import Sample
+from jaxmle.data.sample import WINDOW_ENDS, Sample
 from jaxmle.engine.compiled import arithmetic
 from jaxmle.engine.newton import newton
 from jaxmle.engine.pose import observations
@@ -22,6 +24,10 @@ from jaxmle.families import Family
 from jaxmle.model import Model
 
 MOST_TRACED_STEPS = 1_000_000
+_NEEDS_TAILS = (
+    "needs a family, which has tail probabilities. Subclass jm.Family, or write the censoring or "
+    "truncation into your Model's log_prob."
+)
 
 
 class Options(NamedTuple):
@@ -32,6 +38,8 @@ class Options(NamedTuple):
     init: dict[str, Any]
     low: dict[str, Any]
     high: dict[str, Any]
+    window: dict[str, Any]
+    """The two ends of `truncate`, or neither."""
 
 
 class Request(NamedTuple):
@@ -46,6 +54,7 @@ def read_request(
     weights: Any,
     fixed: Mapping[str, Any] | None,
     bounds: Mapping[str, Any] | None,
+    truncate: Any,
     init: Mapping[str, Any] | None,
     optimizer: optax.GradientTransformation | None,
     max_steps: int | None,
@@ -61,7 +70,7 @@ def read_request(
         raise TypeError(f"The model must be a family, its name or a jm.Model, not {found}.")
     if isinstance(model, Family) and vars(model):
         model = copy.copy(model)  # its attributes are compiled in, and the caller may reset them
-    options = _read_options(model, weights, fixed, bounds, init)
+    options = _read_options(model, weights, fixed, bounds, truncate, init)
     require_known(missing, ("raise", "drop"), "choice for missing")
     if optimizer is not None and not isinstance(optimizer, optax.GradientTransformation):
         raise TypeError("The optimizer must be an optax transformation, such as optax.adam(0.05).")
@@ -85,7 +94,7 @@ def has_closed_form(model: Family | Model) -> bool:
 
 
 def _read_options(
-    model: Family | Model, weights: Any, fixed: Any, bounds: Any, init: Any
+    model: Family | Model, weights: Any, fixed: Any, bounds: Any, truncate: Any, init: Any
 ) -> Options:
     given = model.given if isinstance(model, Family) else ()
     fixed = _by_name(fixed, "fixed", [*model.params, *given])
@@ -97,12 +106,30 @@ def _read_options(
         raise ValueError(f"{name!r} is fixed, so it can have neither bounds nor a starting value.")
     low, high = {}, {}
     for name, ends in bounds.items():
-        if not isinstance(ends, tuple | list | np.ndarray | jax.Array) or len(ends) != 2:
-            raise ValueError(f"bounds[{name!r}] must be (low, high), with None for an open end.")
+        _require_pair(ends, f"bounds[{name!r}]")
         own = model.params[name]
+        if isinstance(own, Simplex):
+            raise ValueError(f"{name!r} sums to 1, so it cannot be bounded. It can be fixed.")
         low[name] = own.low if _is_open(ends[0], -np.inf) else ends[0]
         high[name] = own.high if _is_open(ends[1], np.inf) else ends[1]
-    return Options(weights, fixed, init, low, high)
+    return Options(weights, fixed, init, low, high, _read_window(model, truncate))
+
+
+def _read_window(model: Family | Model, truncate: Any) -> dict[str, Any]:
+    if truncate is None:
+        return {}
+    _require_pair(truncate, "truncate")
+    if isinstance(model, Model):
+        raise TypeError(f"truncate= {_NEEDS_TAILS}")
+    (low, high), (low_name, high_name) = truncate, WINDOW_ENDS
+    if _is_open(low, -np.inf) and _is_open(high, np.inf):
+        return {}
+    return {low_name: -np.inf if low is None else low, high_name: np.inf if high is None else high}
+
+
+def _require_pair(ends: Any, what: str) -> None:
+    if not isinstance(ends, tuple | list | np.ndarray | jax.Array) or len(ends) != 2:
+        raise ValueError(f"{what} must be (low, high), with None for an open end.")
 
 
 def _is_open(end: Any, infinity: float) -> bool:
@@ -119,20 +146,29 @@ def _by_name(values: Any, option: str, names: Any) -> dict[str, Any]:
     return dict(values)
 
 
-def read_data(model: Family | Model, data: Any) -> Any:
-    """One dataset, as arrays."""
-    data = as_vector(data, "data") if isinstance(model, Family) else as_tree(data)
-    leaves = jax.tree.leaves(data)
+def read_data(model: Family | Model, data: Any, read: Any = as_vector) -> Sample:
+    """One dataset, as arrays. For a batch, `read` is what checks the shape of a family's."""
+    if isinstance(data, Censored | Binned):
+        if isinstance(model, Model):
+            raise TypeError(f"jm.{type(data).__name__} {_NEEDS_TAILS}")
+        sample = jax.tree.map(lambda array: read(array, "data"), data.sample())
+    else:
+        sample = Sample(
+            read(data, "data") if isinstance(model, Family) else as_tree(data), None, {}
+        )
+    leaves = jax.tree.leaves(sample.data)
     if not any(leaf.size for leaf in leaves if leaf.ndim or len(leaves) == 1):
         raise DataError("The data is empty.")
-    return data
+    return sample
 
 
-def make_task(request: Request, data: Any, options: Options, batch: tuple[int, ...] = ()) -> Task:
+def make_task(
+    request: Request, sample: Sample, options: Options, batch: tuple[int, ...] = ()
+) -> Task:
     """Check the options' shapes against the data. Every array has the leading axes `batch`."""
     model = request.plan.model
     # A custom model's number of observations is known only once it is traced.
-    length = data.shape[-1] if isinstance(model, Family) else None
+    length = sample.data.shape[-1] if isinstance(model, Family) else None
 
     def per_row(array: Any, what: str, shape: tuple[int, ...] = ()) -> Any:
         found = array.shape[len(batch) :]
@@ -160,14 +196,21 @@ def make_task(request: Request, data: Any, options: Options, batch: tuple[int, .
             fixed[name] = array
         elif array.ndim == len(batch):
             fixed[name] = array.reshape(batch + (1,) * len(shape)) + np.zeros(shape)
+        elif shape and isinstance(model, Family):
+            raise ValueError(f"fixed[{name!r}] must be a number, or one for each component.")
         else:
             varying[name] = per_row(array, name, shape)
     weights = options.weights
     if weights is not None:
         weights = per_row(as_array(weights, "weights"), "weights")
+    if sample.weights is not None:  # the counts of bins; a negative factor must stay one
+        counts, xp = sample.weights, namespace(sample, weights)
+        weights = counts if weights is None else xp.where(counts < 0, counts, counts * weights)
+    named = [(as_array(options.window[what], what), what) for what in WINDOW_ENDS if options.window]
+    ends = [end[..., None] if end.ndim == len(batch) else per_row(end, what) for end, what in named]
     low, high = shared(options.low, "bounds"), shared(options.high, "bounds")
     bounds = {name: (low[name], high[name]) for name in low}
-    sample = Sample(data, weights, varying)
+    sample = Sample(sample.data, weights, varying, sample.upper, tuple(ends) or None)
     return Task(sample, fixed, shared(options.init, "init"), bounds, request.tol, request.max_steps)
 
 
@@ -191,14 +234,16 @@ def checked(plan: Plan, task: Task) -> Task:
     if plan.drop_missing:
         if isinstance(plan.model, Model):
             _require_rows(plan.model, task)
-        unused = unused | sample.missing(length)
+            unused = sample.missing(length)
+        else:
+            unused = unused | sample.missing_of_family()
     if unused.all() or (sample.weights is not None and not sample.weights.any()):
         raise DataError("The data is empty: every row is missing or has zero weight.")
-    if not unused.any():
-        enforce(data_rules(plan.model, task), task.known | sample.named())
-        return task
-    task = task._replace(sample=sample.map_rows(lambda rows: rows[~unused], length))
-    enforce(data_rules(plan.model, task), task.known | task.sample.named(), np.flatnonzero(~unused))
+    positions = None
+    if unused.any():
+        task = task._replace(sample=sample.map_rows(lambda rows: rows[~unused], length))
+        positions = np.flatnonzero(~unused)
+    enforce(data_rules(plan.model, task), task.known | task.sample.quoted(), positions)
     return task
 
 

@@ -10,14 +10,18 @@ import numpy as np
 from jaxmle import distribution, families, report
 from jaxmle.data.arrays import is_traced
 from jaxmle.data.sample import Sample
-from jaxmle.engine.solve import Solution
+from jaxmle.engine.search import Solution
 from jaxmle.engine.task import Layout, Plan, Task
+from jaxmle.families.compound import Compound
 from jaxmle.families.family import Family, Limit, Obstacle
+from jaxmle.families.inflation import ZeroInflated
+from jaxmle.families.mixing import Mixture
 from jaxmle.model import Model
 from jaxmle.request import check_options, checked
 from jaxmle.status import Status
 
-PICKLE_FORMAT = 1
+PICKLE_FORMAT = 2
+_COMPOUNDS: dict[str, type[Compound]] = {"mixture": Mixture, "zero_inflated": ZeroInflated}
 
 
 class Trace(NamedTuple):
@@ -109,13 +113,13 @@ class Fit:
 
     @property
     def aic(self) -> Any:
-        return 2 * self._layout.size - 2 * self.loglik
+        return 2 * self._layout.dimension - 2 * self.loglik
 
     @property
     def bic(self) -> Any:
         n_obs = self._solution.n_obs
         with np.errstate(all="ignore"):
-            return self._layout.size * n_obs.__array_namespace__().log(n_obs) - 2 * self.loglik
+            return self._layout.dimension * n_obs.__array_namespace__().log(n_obs) - 2 * self.loglik
 
     @property
     def n_obs(self) -> Any:
@@ -239,10 +243,9 @@ class Fit:
             return task._asdict() | {"sample": task.sample._asdict()}
 
         fit: Fit = jax.tree.map(np.asarray, self)
-        built_in = families.BY_NAME.get(self.model.name) == self.model
         return {
             "format": PICKLE_FORMAT,
-            "model": self.model.name if built_in else self.model,
+            "model": _stored(self.model),
             "free": self._free,
             "drop_missing": self._drop_missing,
             "separate": self._separate and [plain(task) for task in self._separate.tasks],
@@ -261,9 +264,9 @@ class Fit:
             raise ValueError(
                 "This fit was stored by a later release of jaxmle: upgrade to open it."
             )
-        model, separate = state["model"], state["separate"]
+        separate = state["separate"]
         restored = Fit(
-            families.get(model) if isinstance(model, str) else model,
+            _restored(state["model"]),
             state["free"],
             state["drop_missing"],
             None if separate is None else _Separate([task(plain) for plain in separate]),
@@ -301,6 +304,20 @@ class Fit:
             if isinstance(array, np.ndarray):
                 array.flags.writeable = False
         return self
+
+
+def _stored(model: Family | Model) -> Any:
+    """A built-in family by its name, and a compound one as its kind and arguments."""
+    for kind, compound in _COMPOUNDS.items():
+        if type(model) is compound:
+            return kind, _stored(model.family), *model.recipe[1:]
+    return model.name if families.BY_NAME.get(model.name) == model else model
+
+
+def _restored(stored: Any) -> Any:
+    if isinstance(stored, tuple):
+        return _COMPOUNDS[stored[0]](_restored(stored[1]), *stored[2:])
+    return families.get(stored) if isinstance(stored, str) else stored
 
 
 jax.tree_util.register_dataclass(

@@ -19,6 +19,11 @@ def is_traced(tree: Any) -> bool:
     return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(tree))
 
 
+def namespace(*trees: Any) -> Any:
+    """NumPy, or if any of these holds a JAX array, `jax.numpy`."""
+    return jnp if any(isinstance(leaf, jax.Array) for leaf in jax.tree.leaves(trees)) else np
+
+
 def as_array(values: Any, what: str, keep_integers: bool = False) -> Any:
     """`values` as float64, or as int64 and bool if they may be indices and masks.
 

@@ -44,7 +44,7 @@ def enforce(rules: Iterable[Rule], arrays: Mapping[str, Any], rows: Any = None) 
         place = f", {'the first ' * (count > 1)}at position {position}" if index else ""
         raise DataError(
             f"Found {counted(count, adjective + ' value')} in the {what}{place}: "
-            f"{value!r:.40}. {advice}"
+            f"{value!r:.60}. {advice}"
         )
 
 
@@ -64,8 +64,9 @@ def within(x: Any, low: float, high: float, strictly: bool, family: str) -> Iter
     )
     on_end = (
         "Such a value has a density of zero or infinity, so there is no maximum. If it was "
-        f"rounded, use the unrounded value. Otherwise fit the {family} family to the other values "
-        "alone, or write a jm.Model that treats it as censored."
+        "rounded or fell past a detection limit, give the interval that holds it with jm.Censored. "
+        f"Otherwise fit the {family} family to the other values alone, or for true zeros, fit "
+        "jm.zero_inflated(family)."
     )
     if low > -np.inf:
         yield Rule(x < low, "negative" if low == 0 else "impossible", advice)

@@ -11,7 +11,8 @@ from typing import Any
 import jax
 from jax.extend.core import get_opaque_trace_state
 
-from jaxmle.engine.solve import Solution, solve, solve_chunks
+from jaxmle.engine.search import Solution
+from jaxmle.engine.solve import solve, solve_chunks
 from jaxmle.engine.task import Plan
 
 SOLVERS_KEPT = 128

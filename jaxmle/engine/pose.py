@@ -8,14 +8,18 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jaxmle.constraints import Limits
+from jaxmle.constraints import Limits, Simplex
+from jaxmle.data.parts import split
 from jaxmle.data.rows import Rows
 from jaxmle.data.rules import Rule, are_kept
+from jaxmle.data.sample import Sample
+from jaxmle.engine.evidence import Evidence, varies
 from jaxmle.engine.problem import Problem
-from jaxmle.engine.starts import completed, family_estimates, family_starts, strictly_inside
-from jaxmle.engine.task import Layout, Plan, Task, data_rules, option_rules
+from jaxmle.engine.starts import completed, family_estimates, strictly_inside
+from jaxmle.engine.task import Layout, Plan, Task, data_rules, needs_parts, option_rules
 from jaxmle.errors import DataError, counted, require_known
-from jaxmle.families.family import Family
+from jaxmle.families.family import Family, MeanLogProb
+from jaxmle.families.rounded import WIDTH
 from jaxmle.model import Model, Params
 
 
@@ -25,70 +29,84 @@ class Posed(NamedTuple):
     problem: Problem
     n_obs: Array
     valid: Array
-    task: Any
-    """With a row that counts in the place of each that does not."""
+    evidence: Evidence | None = None
+    """For a family."""
     edges: Limits | None = None
-    """The limits that the data set. An estimate on one is an ordinary maximum."""
+    """The limits that exact data set. An estimate on one is an ordinary maximum."""
     variances: Callable[[Array], Array | None] = lambda _: None
 
 
 def pose(plan: Plan, task: Task) -> Posed:
-    if isinstance(plan.model, Family):
-        return _pose_family(plan.model, plan, task)
-    return _pose_custom(plan.model, plan, task)
+    if not isinstance(plan.model, Family):
+        return _pose_custom(plan.model, plan, task)
+    read = _read_parts if needs_parts(plan.model, task.sample) else _read_values
+    evidence, valid = read(plan.model, task, plan.drop_missing)
+    posed = pose_family(plan.model, evidence, task.bounds)
+    return posed._replace(valid=valid & (posed.n_obs > 0))
 
 
-def _pose_family(family: Family, plan: Plan, task: Task) -> Posed:
-    length = len(task.sample.data)
-    if plan.drop_missing:
-        task = _without(task, task.sample.missing(length))
-    elif task.sample.weights is not None:
-        task = _without(task, jnp.zeros(length, bool))
-    rows = Rows(task.sample.data, task.sample.weights)
-    posed = pose_rows(family, rows, task.known, task.bounds)
-    starts = posed.problem.start
-    if plan.optimizer is not None and starts.size:
-        starts = family_starts(family, rows, task.known, posed.problem, task.init, plan.displace)
-    valid = _is_valid(family, task) & (rows.total > 0)
-    problem = posed.problem._replace(start=jnp.where(valid, starts, jnp.nan))
-    return posed._replace(problem=problem, valid=valid, task=task)
+def _read_values(family: Family, task: Task, drop_missing: bool) -> tuple[Evidence, Array]:
+    sample = task.sample
+    if drop_missing:
+        sample = _without(sample, sample.missing_of_family())
+    task = task._replace(sample=sample if sample.weights is None else sample.filled())
+    return Evidence(Rows(task.sample.data, sample.weights), task.known), _is_valid(family, task)
 
 
-def pose_rows(family: Family, rows: Rows, known: Params, bounds: Mapping[str, Any]) -> Posed:
-    """A family's problem for rows that are taken to be valid, starting from its estimates."""
+def _read_parts(family: Family, task: Task, drop_missing: bool) -> tuple[Evidence, Array]:
+    parts = task.sample
+    if isinstance(parts, Sample):
+        parts = split(family.domain(task.known), parts, drop_missing)
+    evidence, valid = Evidence.of_parts(family, parts, task.fixed), jnp.array(True)
+    assert evidence.parts is not None
+    for part in evidence.parts.present:
+        rows = part if part is evidence.parts.exact else part._replace(weights=None)
+        valid &= _is_valid(family, task._replace(sample=rows)) | jnp.all(part.weights == 0)
+    return evidence, valid
+
+
+def pose_family(family: Family, evidence: Evidence, bounds: Mapping[str, Any]) -> Posed:
+    """A family's problem for evidence that is taken to be valid, starting from its estimates."""
+    rows, known, parts = evidence
     layout = Layout.of(family, known)
     limits, edges = layout.limits(bounds), None
-    if allowed := family.edges(rows.x):
+    if parts is None and (allowed := family.edges(rows.x)):
         edges = layout.limits({k: (jnp.max(lo), jnp.min(hi)) for k, (lo, hi) in allowed.items()})
         limits = Limits(jnp.maximum(limits.low, edges.low), jnp.minimum(limits.high, edges.high))
 
     def params(theta: Array) -> Params:
         return {**layout.unflatten(theta), **known}
 
+    def loss(mean_log_prob: MeanLogProb, theta: Array, **rest: Array) -> Array:
+        free = layout.unflatten(theta)
+        strays = [c.stray(free[k]) for k, c in layout.free.items() if isinstance(c, Simplex)]
+        return sum(strays, -mean_log_prob({**free, **known, **rest}))
+
     def unit(theta: Array) -> Array:
-        stated = {name: rows.mean(value) for name, value in family.units(params(theta)).items()}
+        stated = family.units(params(theta)).items()
+        stated = {k: rows.mean(v) if varies(family, k, v) else v for k, v in stated}
         return layout.flatten(layout.unflatten(_plain_unit(layout, theta)) | stated)
 
     def variances(theta: Array) -> Array | None:
-        stated = family.variances(params(theta), rows)
+        stated = family.variances(params(theta), rows) if parts is None else None
         return None if stated is None else layout.flatten(stated)
 
     def smoothed(theta: Array, width: Array) -> Array:
-        assert family.smoothed_log_prob is not None
-        return -rows.mean(family.smoothed_log_prob(params(theta), rows.x, width))
+        assert rounded is not None
+        return loss(evidence.mean_log_prob(rounded), theta, **{WIDTH: width})
 
-    varying = any(jnp.ndim(known.get(name, 0)) for name in family.params)
-    mean_log_prob = family.row_by_row(rows) if varying else family.reduce(rows, known)
+    # Exact values turn the ends of a support into plain limits, which need no rounding.
+    rounded = None if parts is None and family.smoothed_log_prob is None else family.rounded
     problem = Problem(
-        loss=lambda theta: -mean_log_prob(params(theta)),
+        loss=functools.partial(loss, evidence.mean_log_prob(family)),
         start=jnp.stack(family_estimates(family, rows, known, limits, bounds)),
         limits=limits,
         unit=unit,
-        size=rows.size,
-        regular=family.regular,
-        smoothed=None if family.smoothed_log_prob is None else smoothed,
+        size=evidence.size,
+        regular=family.regular and parts is None,
+        smoothed=None if rounded is None else smoothed,
     )
-    return Posed(problem, rows.total, jnp.array(True), None, edges, variances)
+    return Posed(problem, rows.total, jnp.array(True), evidence, edges, variances)
 
 
 def _pose_custom(model: Model, plan: Plan, task: Task) -> Posed:
@@ -102,7 +120,8 @@ def _pose_custom(model: Model, plan: Plan, task: Task) -> Posed:
             f"There are {counted(len(weights), 'weight')}, but log_prob gives {returned}."
         )
     if plan.drop_missing and length is not None:
-        task = _without(task, task.sample.missing(length), keep_unweighted=True)
+        missing = task.sample.missing(length)
+        task = task._replace(sample=_without(task.sample, missing).filled(~missing))
     data, weights = task.sample.data, task.sample.weights
     length = length or task.sample.length
     n_obs = jnp.array(float(length)) if weights is None else jnp.sum(weights)
@@ -121,9 +140,8 @@ def _pose_custom(model: Model, plan: Plan, task: Task) -> Posed:
     start = strictly_inside(limits, completed(layout, given), unit)
 
     valid = _is_valid(model, task) & (n_obs > 0)
-    start = jnp.where(valid, start, jnp.nan)
     size = Rows(jnp.zeros(length), weights).size
-    return Posed(Problem(loss, start[None], limits, unit, size, False), n_obs, valid, task)
+    return Posed(Problem(loss, start[None], limits, unit, size, False), n_obs, valid)
 
 
 def observations(model: Model, task: Task) -> int | None:
@@ -141,14 +159,9 @@ def observations(model: Model, task: Task) -> int | None:
     return shape[0] if shape else None
 
 
-def _without(task: Task, dropped: Array, keep_unweighted: bool = False) -> Task:
-    """Give `dropped` rows zero weight. A row that counts stands in for each that does not."""
-    sample, length = task.sample, len(dropped)
-    weights = jnp.where(dropped, 0.0, 1.0 if sample.weights is None else sample.weights)
-    keep = ~dropped if keep_unweighted else weights != 0
-    first = jnp.argmax(keep)
-    sample = sample.map_rows(lambda rows: jnp.where(keep, rows.T, rows[first][None].T).T, length)
-    return task._replace(sample=sample._replace(weights=weights))
+def _without(sample: Sample, dropped: Array) -> Sample:
+    weights = 1.0 if sample.weights is None else sample.weights
+    return sample._replace(weights=jnp.where(dropped, 0.0, weights))
 
 
 def _is_valid(model: Family | Model, task: Task) -> Array:

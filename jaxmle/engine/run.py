@@ -4,18 +4,21 @@ import functools
 import math
 import os
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from typing import Any
 
 import jax
 import numpy as np
 
+from jaxmle.data.parts import merged, split
 from jaxmle.data.sample import Sample
 from jaxmle.engine.compiled import Effort, arithmetic, solver
-from jaxmle.engine.solve import Solution
-from jaxmle.engine.task import Layout, Plan, Task
+from jaxmle.engine.search import Solution
+from jaxmle.engine.task import Layout, Plan, Task, needs_parts
 from jaxmle.families.family import Family
+from jaxmle.families.mixing import Mixture
 from jaxmle.status import Status
 
 # One call solves a block of datasets, a chunk at a time. On a CPU a chunk should stay in the cache,
@@ -27,7 +30,10 @@ CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os
 
 
 def run_one(plan: Plan, task: Task) -> Solution:
-    if isinstance(plan.model, Family):
+    plan = plan.suited_to(task)
+    if needs_parts(plan.model, task.sample):
+        task = _in_parts(plan, task, padded_length)
+    elif isinstance(plan.model, Family):
         task = task._replace(sample=_padded(task.sample))
     with arithmetic():
         return _to_numpy(solver(plan, _effort(task))(task))
@@ -38,6 +44,11 @@ def run_stacked(plan: Plan, task: Task) -> tuple[Solution, Task]:
 
     XLA reads from a copy of the task. That is returned too, as the caller cannot change it.
     """
+    plan = plan.suited_to(task)
+    if needs_parts(plan.model, task.sample):
+        small = task.sample.data.size < CPU_CHUNK_VALUES
+        parts = _in_parts(plan, task, padded_length if small else _snug_length)
+        return _run_blocks(plan, parts)[0], task.map_datasets(np.array)
     if isinstance(plan.model, Family) and task.sample.data.size < CPU_CHUNK_VALUES:
         padded = task._replace(sample=_padded(task.sample))
         return _run_blocks(plan, padded)[0], task.map_datasets(np.array)
@@ -72,6 +83,8 @@ def chunk_and_block(plan: Plan, task: Task) -> tuple[int, int]:
     """How many datasets to solve at once, and in one call. Few sizes mean few compilations."""
     values = _values(task) // task.datasets
     parameters = Layout.of(plan.model, task.known).size
+    if isinstance(plan.model, Mixture):
+        values *= plan.model.searches
     values += parameters * (parameters + values // 16) + plan.path_length // 4
 
     def holding(total: int) -> int:
@@ -130,12 +143,32 @@ def padded_length(length: int) -> int:
     return _round_up(length, 1 << (bits - (1 if bits <= 16 else 3)))
 
 
+def _snug_length(length: int) -> int:
+    """For a large batch, where padding costs more than another compilation would."""
+    return _round_up(length, 1 << max(length.bit_length() - 2, 0))
+
+
+def _in_parts(plan: Plan, task: Task, padded: Callable[[int], int]) -> Task:
+    """The task with its rows sorted by kind and merged, so that each pays for what it needs."""
+    assert isinstance(plan.model, Family)
+    given = {name: task.fixed[name][..., None] for name in plan.model.given if name in task.fixed}
+    with np.errstate(invalid="ignore"):
+        parts = split(
+            plan.model.domain(given | task.sample.per_row), task.sample, plan.drop_missing
+        )
+    compact = parts.map(lambda part: merged(part, padded))
+    return task._replace(sample=replace(compact, merged=True) if compact.present else parts)
+
+
 def _padded(sample: Sample) -> Sample:
     """A family's sample, lengthened with rows of zero weight.
 
     A custom model is never padded: its rows may depend on each other, as in a time series.
     """
     *batch, length = sample.data.shape
+    if sample.window is not None:
+        low, high = (np.broadcast_to(end, sample.data.shape) for end in sample.window)
+        sample = sample._replace(window=(low, high))
     spare = np.zeros((*batch, padded_length(length) - length), bool)
     if not spare.size and sample.weights is not None:
         return sample
@@ -147,7 +180,7 @@ def _padded(sample: Sample) -> Sample:
 
 def _shape(plan: Plan, task: Task) -> Any:
     if isinstance(plan.model, Family):
-        return padded_length(len(task.sample.data)), *task.sample.per_row
+        return padded_length(len(task.sample.data)), task.sample.upper is None, *task.sample.per_row
     leaves, structure = jax.tree.flatten(task)
     return structure, *((np.shape(leaf), np.result_type(leaf)) for leaf in leaves)
 

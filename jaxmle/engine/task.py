@@ -9,9 +9,13 @@ import numpy as np
 import optax
 from jax import Array
 
-from jaxmle.constraints import Constraint, Limits
+from jaxmle.constraints import Constraint, Limits, Simplex
+from jaxmle.data.arrays import namespace
+from jaxmle.data.parts import interval_rules
 from jaxmle.data.rules import Rule, finite_values
 from jaxmle.data.sample import Sample
+from jaxmle.engine.newton import newton
+from jaxmle.families.compound import Compound
 from jaxmle.families.family import Family
 from jaxmle.model import Model
 
@@ -31,6 +35,12 @@ class Plan(NamedTuple):
     displace: bool = False
     """Start a family away from its estimate, so that the optimiser is not handed the answer."""
 
+    def suited_to(self, task: "Task") -> "Plan":
+        """A closed form holds only for exact values that were not truncated."""
+        if self.optimizer is None and needs_parts(self.model, task.sample):
+            return self._replace(optimizer=newton())
+        return self
+
     @property
     def extras(self) -> int:
         return self.model.extras if isinstance(self.model, Family) else 0
@@ -39,7 +49,8 @@ class Plan(NamedTuple):
 class Task(NamedTuple):
     """One dataset's arrays. In a batch, each has a leading axis but `tol` and `max_steps`."""
 
-    sample: Sample
+    sample: Any
+    """A `Sample`; or on its way from the host to the engine, the `Parts` of one."""
     fixed: dict[str, Any]
     """Fixed values that all rows share."""
     init: dict[str, Any]
@@ -75,6 +86,11 @@ class Layout(NamedTuple):
     def size(self) -> int:
         return sum(constraint.size for constraint in self.free.values())
 
+    @property
+    def dimension(self) -> int:
+        """How many numbers are free to vary."""
+        return self.size - sum(isinstance(c, Simplex) for c in self.free.values())
+
     def limits(self, narrower: Mapping[str, tuple[Any, Any]] | None = None) -> Limits:
         ranges = {name: (c.low, c.high) for name, c in self.free.items()} | dict(narrower or {})
         return Limits(*(self.flatten({k: ends[i] for k, ends in ranges.items()}) for i in (0, 1)))
@@ -102,13 +118,18 @@ class Layout(NamedTuple):
         ]
 
 
+def needs_parts(model: Family | Model, sample: Any) -> bool:
+    """Is this fitted as `Parts`? A compound family always is, as it shares their troubles."""
+    return not isinstance(sample, Sample) or sample.is_partial or isinstance(model, Compound)
+
+
 def data_rules(model: Family | Model, task: Task) -> Iterator[Rule]:
     """What the rows must satisfy."""
     sample = task.sample
     for what, values in sample.named().items():
-        yield from finite_values(values, what)
+        yield from finite_values(_exact_values(sample) if what == "data" else values, what)
     if sample.weights is not None:
-        yield Rule(sample.weights < 0, "negative", "Weights are frequencies.", "weights")
+        yield Rule(sample.weights < 0, "negative", "Weights and counts are frequencies.", "weights")
     given = model.given if isinstance(model, Family) else ()
     yield from fixed_rules(model, sample.per_row | {name: task.known[name] for name in given})
     if isinstance(model, Family):
@@ -128,9 +149,14 @@ def fixed_rules(model: Family | Model, fixed: Mapping[str, Any]) -> Iterator[Rul
 
 
 def _family_rules(family: Family, task: Task) -> Iterator[Rule]:
-    x, known = task.sample.data, task.known
-    yield from family.rules(x, known)
-    for name, (low, high) in family.edges(x).items():
+    sample, known = task.sample, task.known
+    (lower, upper), x = sample.ends, _exact_values(sample)
+    if sample.is_partial:
+        yield from interval_rules(family.domain(known), sample)
+    for rule in family.rules(x, known):
+        yield rule if x is lower else rule._replace(broken=rule.broken & (lower == upper))
+    for name, (low, _) in family.edges(lower).items():
+        high = family.edges(upper)[name][1]
         asked = {"fixed value": known.get(name), "starting value": task.init.get(name)}
         ranges = {source: (value, value) for source, value in asked.items() if value is not None}
         ranges |= {"bounds": task.bounds[name]} if name in task.bounds else {}
@@ -138,8 +164,23 @@ def _family_rules(family: Family, task: Task) -> Iterator[Rule]:
             advice = f"The {source} of {name} would put it outside the support."
             yield Rule((least > high) | (most < low), "impossible", advice)
     advice = f"The largest magnitude must lie between {SMALLEST:g} and {LARGEST:g}: change units."
+    if x is not lower:
+        x = namespace(sample).maximum(*(abs(_finite_or_zero(end)) for end in sample.ends))
     yield Rule(abs(x) > LARGEST, "huge", advice)
     yield Rule((x != 0) & (x.max() < SMALLEST) & (x.min() > -SMALLEST), "tiny", advice)
+
+
+def _exact_values(sample: Sample) -> Any:
+    """The data, with 0 for an interval. Only a row that lacks both ends counts as missing."""
+    if sample.upper is None:
+        return sample.data
+    lower, upper = sample.ends
+    is_value = (lower == upper) | ((lower != lower) & (upper != upper))
+    return namespace(sample).where(is_value, lower, 0.0)
+
+
+def _finite_or_zero(values: Any) -> Any:
+    return namespace(values).where(abs(values) < np.inf, values, 0.0)
 
 
 def option_rules(model: Family | Model, task: Task) -> Iterator[tuple[Any, str]]:
@@ -151,6 +192,9 @@ def option_rules(model: Family | Model, task: Task) -> Iterator[tuple[Any, str]]
             if name in values:
                 inside = (low < values[name]) & (values[name] < high)
                 yield ~inside, f"{option}[{name!r}] must lie strictly inside {allowed}."
+                if isinstance(constraint, Simplex):
+                    total = (values[name] + np.zeros(constraint.shape)).sum()
+                    yield abs(total - 1) > 1e-6, f"{option}[{name!r}] must sum to 1."
         if name in task.bounds:
             least, most = task.bounds[name]
             narrower = (low <= least) & (least < most) & (most <= high)

@@ -8,7 +8,7 @@ from jax import Array, lax
 
 from jaxmle.constraints import spacing
 from jaxmle.engine.chart import View
-from jaxmle.engine.linalg import in_any_dataset, largest, over_rows, product, some, total
+from jaxmle.engine.linalg import in_any_dataset, largest, product, some, total
 from jaxmle.engine.problem import Problem
 from jaxmle.status import Status
 
@@ -26,9 +26,9 @@ class Verdict(NamedTuple):
 def has_arrived(problem: Problem, view: View, tol: Array) -> Array:
     """Is there nothing left to gain within `tol` standard errors?"""
     if problem.smoothed is not None:
-        return _is_bracketed(problem, view.theta, tol)
+        return is_bracketed(problem, view.theta, tol)
     # A loose tolerance cannot tell a maximum at a limit from one near it.
-    running = _towards_limit(problem, view) != 0
+    running = towards_limit(problem, view) != 0
     tol = jnp.where(some(running), jnp.minimum(tol, DEFAULT_TOL), tol)
     if not problem.regular:  # any closer to the limit, the slope of a plain formula is rounding
         spent = running & (view.slope**2 < 1e-13 * view.curvature)
@@ -44,7 +44,7 @@ def judge(problem: Problem, view: View, best: Array, arrived: Array, tol: Array)
     if problem.smoothed is not None or not problem.regular:
         return _diagnose(problem, view, best, arrived, tol)
     # Most batches hold only ordinary maxima, and skip the diagnosis.
-    odd = ~arrived | some((_towards_limit(problem, view) != 0) | view.flat) | (view.blur > 1)
+    odd = ~arrived | some((towards_limit(problem, view) != 0) | view.flat) | (view.blur > 1)
     ordinary = Verdict(jnp.array(Status.CONVERGED, int), view.theta, jnp.zeros_like(view.flat, int))
     return lax.cond(
         in_any_dataset(odd), lambda: _diagnose(problem, view, best, arrived, tol), lambda: ordinary
@@ -55,10 +55,10 @@ def _diagnose(problem: Problem, view: View, best: Array, arrived: Array, tol: Ar
     """Look for each kind of trouble. Later findings overrule earlier ones."""
     limits, theta = problem.limits, view.theta
     if problem.smoothed is None:
-        to_limit = _towards_limit(problem, view)
+        to_limit = towards_limit(problem, view)
     else:
-        margin = _margin(problem, theta, tol)
-        to_limit = jnp.sign(limits.side(theta - margin) + limits.side(theta + margin))
+        room = margin(problem, theta, tol)
+        to_limit = jnp.sign(limits.side(theta - room) + limits.side(theta + room))
     at_limit = jnp.where(to_limit < 0, limits.low, jnp.where(to_limit > 0, limits.high, theta))
 
     findings = [(Status.BOUNDARY, arrived * to_limit)]
@@ -87,7 +87,7 @@ def covariance(problem: Problem, view: View) -> Array:
     return product(root, root.T)
 
 
-def _towards_limit(problem: Problem, view: View) -> Array:
+def towards_limit(problem: Problem, view: View) -> Array:
     """Which limit each parameter is on, or running to.
 
     Newton's step shrinks to nothing at an interior maximum. On the way to a limit it stays a
@@ -98,7 +98,7 @@ def _towards_limit(problem: Problem, view: View) -> Array:
     return jnp.where(side != 0, side, running * jnp.sign(view.step).astype(int))
 
 
-def _margin(problem: Problem, theta: Array, tol: Array) -> Array:
+def margin(problem: Problem, theta: Array, tol: Array) -> Array:
     """`tol` standard errors, for a loss whose Hessian cannot give them; or what float64 allows."""
     unit = problem.unit(theta)
     # A location that rounding blurs blurs the other parameters too.
@@ -106,16 +106,16 @@ def _margin(problem: Problem, theta: Array, tol: Array) -> Array:
     return jnp.maximum(unit * jnp.maximum(tol / jnp.sqrt(problem.size), blur), 4 * spacing(theta))
 
 
-def _is_bracketed(problem: Problem, theta: Array, tol: Array) -> Array:
+def is_bracketed(problem: Problem, theta: Array, tol: Array) -> Array:
     """At a kink the slope never vanishes: it must point back from `tol` away, on every side."""
 
     def falls_away(move: Array) -> Array:
-        slope = total(jax.grad(problem.loss)(theta + move) * jnp.sign(move) * problem.unit(theta))
-        outside = some((move != 0) & (problem.limits.side(theta + move) != 0))
+        loss, slope = jax.jvp(problem.loss, [theta + move], [jnp.sign(move) * problem.unit(theta)])
+        outside = some((move != 0) & (problem.limits.side(theta + move) != 0)) | (loss == jnp.inf)
         return ~(outside | (slope > -1e-13))  # a level stretch, to within rounding, is a maximum
 
-    moves = jnp.diag(_margin(problem, theta, tol))
-    falls = some(over_rows(falls_away, jnp.concatenate([moves, -moves])))
+    moves = jnp.diag(margin(problem, theta, tol))
+    falls = some(jax.vmap(falls_away)(jnp.concatenate([moves, -moves])))
     return ~falls & jnp.isfinite(problem.loss(theta))
 
 

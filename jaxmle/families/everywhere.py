@@ -1,11 +1,20 @@
 """A family's density, tails and quantiles for any argument, in its support or not."""
 
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+import jax
 import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
-from jaxmle.families.family import Family
+from jaxmle.data.arrays import namespace
 from jaxmle.model import Params
+from jaxmle.special import Pair
+
+if TYPE_CHECKING:
+    from jaxmle.families.family import Family
 
 
 def log_density(family: Family, params: Params, x: Array) -> Array:
@@ -32,14 +41,21 @@ def _beside(family: Family, params: Params, end: Array, inward: int) -> Array:
     )
 
 
-def log_tail(family: Family, params: Params, x: Array, upper: ArrayLike) -> Array:
-    """The log cdf, or if `upper`, the log survival function."""
+def log_tails(family: Family, params: Params, x: Array) -> Pair:
+    """The log cdf and the log survival function."""
     low, high = family.ends(params)
     x = jnp.floor(x) if family.discrete else family.fold(params, x)
-    value = jnp.where(upper, *family.log_tails(params, x)[::-1])
-    below, above = (x < low) | ((x == low) & (not family.discrete)), x >= high
-    value = jnp.where(above | below, jnp.where(above == upper, -jnp.inf, 0.0), value)
-    return _defined(params, x, value)
+    lower, upper = family.log_tails(params, x)
+    below, above = x < low if family.holds_low_end else x <= low, x >= high
+    return (
+        jnp.where(above, 0.0, jnp.where(below, -jnp.inf, lower)),
+        jnp.where(above, -jnp.inf, jnp.where(below, 0.0, upper)),
+    )
+
+
+def log_tail(family: Family, params: Params, x: Array, upper: ArrayLike) -> Array:
+    """The log cdf, or if `upper`, the log survival function."""
+    return _defined(params, x, jnp.where(upper, *log_tails(family, params, x)[::-1]))
 
 
 def quantile(family: Family, params: Params, q: Array) -> Array:
@@ -50,7 +66,18 @@ def quantile(family: Family, params: Params, q: Array) -> Array:
     return _defined(params, q, jnp.select(cases, [jnp.clip(found, low, high), low, high], jnp.nan))
 
 
+def beside_limits(family: Family, params: Params, infinity: float = 1e30) -> dict[str, Any]:
+    """Parameters of 0 or infinity moved to where formulas hold, and give the limit's values."""
+
+    def beside(value: Any, low: float) -> Any:
+        xp = namespace(value)
+        finite = xp.where(xp.isinf(value), xp.copysign(infinity, value), value)
+        return finite + 1e-150 * ((value == 0) & (low == 0))
+
+    return {**params} | {name: beside(params[name], c.low) for name, c in family.params.items()}
+
+
 def _defined(params: Params, x: Array, value: Array) -> Array:
-    for argument in [x, *params.values()]:
+    for argument in jax.tree.leaves([x, params]):
         value = jnp.where(jnp.isnan(argument), jnp.nan, value)
     return value

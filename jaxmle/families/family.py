@@ -1,6 +1,7 @@
 """What a family of distributions states about itself. It holds no solver."""
 
 import abc
+import functools
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, ClassVar, NamedTuple
@@ -9,10 +10,13 @@ import numpy as np
 from jax import Array
 
 from jaxmle.constraints import Constraint
+from jaxmle.data.parts import Domain
 from jaxmle.data.rows import Rows
 from jaxmle.data.rules import Rule, counts, within
+from jaxmle.families.intervals import log_between
 from jaxmle.model import Params
 from jaxmle.special import Pair
+from jaxmle.special.forward import forward
 from jaxmle.special.inverse import invert_tails
 from jaxmle.status import Status
 
@@ -67,20 +71,22 @@ class Family(abc.ABC):
     functions that broadcast their arguments, but for `rules` and `sample`.
     """
 
-    name: ClassVar[str]
-    params: ClassVar[Mapping[str, Constraint]]
-    given: ClassVar[tuple[str, ...]] = ()
+    name: str
+    params: Mapping[str, Constraint]
+    given: tuple[str, ...] = ()
     """Values that are never estimated, and must be passed in `fixed`."""
-    support: ClassVar[tuple[float, float]] = (-math.inf, math.inf)
+    support: tuple[float, float] = (-math.inf, math.inf)
     """The range of the values that some parameters allow."""
     open_support: ClassVar[bool] = False
     """Whether a value on an end of `support` cannot be fitted."""
-    discrete: ClassVar[bool] = False
+    discrete: bool = False
+    period: float | None = None
+    """For values on a circle, the length of one turn."""
     closed_form: ClassVar[bool] = False
     """Whether `estimate` is the maximum itself."""
     regular: ClassVar[bool] = False
     """Whether `endings` holds every way to miss a maximum. If not, the engine probes for others."""
-    endings: ClassVar[Sequence[Limit | Obstacle]] = ()
+    endings: Sequence[Limit | Obstacle] = ()
     """How else a search can end. A stored fit refers to these by position, so only append."""
     smoothed_log_prob: Callable[[Params, Array, Array], Array] | None = None
     """For a density with a kink: `log_prob` with the kink rounded over a relative width."""
@@ -92,12 +98,21 @@ class Family(abc.ABC):
     def log_tails(self, params: Params, x: Array) -> Pair:
         """The log cdf and the log survival function of each value, which lies within `ends`."""
         raise NotImplementedError(
-            f"The {self.name} family needs a log_tails method for its cdf, quantiles and samples."
+            f"The {self.name} family needs a log_tails method for its cdf, quantiles and samples, "
+            "and for censored or truncated data."
         )
+
+    def log_between(self, params: Params, lower: Array, upper: Array | None) -> Array:
+        """log P(lower < X <= upper), for vectors of ends. An `upper` of None is open."""
+        return forward(functools.partial(log_between, self), self.params, params, lower, upper)
+
+    def support_given(self, fixed: Params) -> tuple[Any, Any]:
+        """`support`, where the `given` values narrow it."""
+        return self.support
 
     def ends(self, params: Params) -> tuple[Any, Any]:
         """The support under these parameters."""
-        return self.support
+        return self.support_given(params)
 
     def fold(self, params: Params, x: Array) -> Array:
         """On a circle, the value within `ends` that is the same point as x."""
@@ -165,6 +180,32 @@ class Family(abc.ABC):
 
     def check_tails(self, params: Mapping[str, Any]) -> None:  # noqa: B027
         """Raise `ValueError` for NumPy parameters under which the tails would take too long."""
+
+    @property
+    def holds_low_end(self) -> bool:
+        """Whether the lower end of the support has a probability of its own."""
+        return self.discrete
+
+    @property
+    def abrupt(self) -> bool:
+        """Whether the density jumps to zero at an end that moves with the parameters."""
+        return bool(self.edges(1.0))
+
+    @property
+    def kinks(self) -> tuple[str, ...]:
+        """The parameters in which the likelihood has a kink or a cliff where they meet a value."""
+        return tuple(self.edges(1.0))
+
+    @property
+    def rounded(self) -> "Family | None":
+        """If it is abrupt or has a kink: a smooth family that tends to this one."""
+        from jaxmle.families.rounded import Rounded  # which is a Family itself
+
+        return Rounded(self) if self.abrupt or self.smoothed_log_prob is not None else None
+
+    def domain(self, fixed: Params) -> Domain:
+        low, high = self.support_given(fixed)
+        return Domain(self.name, low, high, self.discrete, self.holds_low_end, self.period)
 
     @property
     def extras(self) -> int:

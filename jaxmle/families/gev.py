@@ -21,6 +21,7 @@ class ReversedExponential(LocationScale):
 
     name = "reversed exponential"
     closed_form = True
+    abrupt = True
 
     def log_prob(self, params: Params, x: Array) -> Array:
         return jnp.where(x <= self.ends(params)[1], super().log_prob(params, x), -jnp.inf)
@@ -50,7 +51,7 @@ def _is_on_smallest_value(params: Params, rows: Rows) -> Array:
     ties = rows.mean(rows.x == jnp.min(rows.x))
     # Past a shape of 1 / ties - 1, a spike gains more on the smallest values than the rest lose.
     # The way there is a narrow valley, so it is enough to be half way and deep in it.
-    return jnp.all(params["shape"] > (1 / ties - 1) / 2) & (margin < 1e-4)
+    return jnp.all(params["shape"] > (1 / ties - 1) / 2) & (jnp.abs(margin) < 1e-4)
 
 
 class GeneralisedExtremeValue(LocationScale):

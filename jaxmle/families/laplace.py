@@ -16,6 +16,7 @@ class Laplace(LocationScale):
 
     name = "laplace"
     closed_form = True
+    kinks = ("loc",)
 
     def standard_log_prob(self, params: Params, z: Array) -> Array:
         return -jnp.abs(z) - math.log(2)

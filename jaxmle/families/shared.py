@@ -38,8 +38,8 @@ class Successes(Counts):
 
     given = ("trials",)
 
-    def ends(self, params: Params) -> tuple[Any, Any]:
-        return 0, params["trials"]
+    def support_given(self, fixed: Params) -> tuple[Any, Any]:
+        return 0, fixed["trials"]
 
     def given_rules(self, fixed: Mapping[str, Any]) -> Iterator[Rule]:
         if "trials" in fixed:

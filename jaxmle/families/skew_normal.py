@@ -29,6 +29,8 @@ class ShiftedHalfNormal(LocationScale):
 
     name = "half-normal"
     closed_form = True
+    abrupt = True
+    kinks = ("loc",)
 
     def __init__(self, side: int) -> None:
         self.side = side

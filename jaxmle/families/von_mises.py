@@ -10,6 +10,7 @@ from jaxmle.constraints import positive, real
 from jaxmle.data.rows import Rows
 from jaxmle.data.rules import Rule
 from jaxmle.families.family import MeanLogProb, Obstacle
+from jaxmle.families.intervals import from_tails
 from jaxmle.families.shared import Regular
 from jaxmle.model import Params
 from jaxmle.special import (
@@ -20,9 +21,11 @@ from jaxmle.special import (
     log_falling_integral,
     magnitude,
 )
+from jaxmle.special.forward import forward
 from jaxmle.status import Status
 
 MOST_TURNS = 4
+_NEARLY_PI = math.pi - 1e-11
 
 
 def _is_balanced(params: Params, rows: Rows) -> Array:
@@ -37,6 +40,7 @@ class VonMises(Regular):
 
     name = "von_mises"
     params = {"loc": real(), "concentration": positive()}
+    period = 2 * math.pi
     endings = (
         Obstacle(
             _is_balanced,
@@ -59,6 +63,22 @@ class VonMises(Regular):
 
         rest = log_falling_integral(fall, math.pi - size)
         return both_tails(self.log_prob(params, x) + rest, turn < 0)
+
+    def log_between(self, params: Params, lower: Array, upper: Array | None) -> Array:
+        return forward(self._log_arc, self.params, params, lower, upper)
+
+    def _log_arc(self, params: Params, lower: Array, upper: Array) -> Array:
+        """An arc that passes the point opposite loc is the sum of two tails."""
+        centred = {**params, "loc": jnp.zeros(())}
+        first = _wrapped(lower - params["loc"])
+        last = first + (upper - lower)
+        passes = last > math.pi
+        turns = jnp.stack([first, jnp.where(passes, last - 2 * math.pi, last)])
+        # On that point itself, a tail is empty and its log has no derivative.
+        turns += lax.stop_gradient(jnp.clip(turns, -_NEARLY_PI, _NEARLY_PI) - turns)
+        below, above = self.log_tails(centred, turns)
+        direct = from_tails(self, params, lower, upper, below, above)
+        return jnp.where(passes, jnp.logaddexp(above[0], below[1]), direct)
 
     def ends(self, params: Params) -> tuple[Any, Any]:
         return params["loc"] - math.pi, params["loc"] + math.pi

@@ -1,0 +1,89 @@
+"""Ways to miss a maximum that censoring and truncation open up, whatever the family."""
+
+import jax.numpy as jnp
+from jax import Array
+
+from jaxmle.engine.chart import View
+from jaxmle.engine.evidence import Evidence
+from jaxmle.engine.linalg import some, total
+from jaxmle.engine.problem import Problem
+from jaxmle.engine.task import Layout
+from jaxmle.engine.verdict import Verdict
+from jaxmle.families.everywhere import beside_limits
+from jaxmle.families.family import Family
+from jaxmle.status import Status
+
+# Rows and windows that are both less likely than this cancel each other's digits.
+LEAST_LOG_DENSITY = -2e4
+
+
+def has_run_away(family: Family, evidence: Evidence, problem: Problem, view: View) -> Array:
+    """Has the search gone so far, still climbing, that float64 cannot follow it?"""
+    assert evidence.parts is not None
+    growth = problem.limits.slope(view.theta) / problem.limits.slope(problem.start)
+    far = some((growth > 1e100) | (growth < 1e-100))
+    if not evidence.parts.truncated:
+        return far
+    params = Layout.of(family, evidence.known).unflatten(view.theta) | evidence.known
+    likeliest = jnp.nanmax(family.log_prob(params, evidence.rows.x))
+    return far | ((likeliest < LEAST_LOG_DENSITY) & (view.loss < -LEAST_LOG_DENSITY / 20))
+
+
+def reviewed(
+    family: Family, evidence: Evidence, problem: Problem, view: View, verdict: Verdict, ran: Array
+) -> Verdict:
+    """The verdict, or NO_MAXIMUM if the search `ran` away or left the family."""
+    assert evidence.parts is not None
+    status, theta, heading = verdict
+    at_own_limit = Layout.of(family, evidence.known).limits().side(theta) != 0
+    on_limit = (status == Status.BOUNDARY) & some(at_own_limit)
+    left = on_limit & ~_is_member(family, evidence, theta, view.theta, total(at_own_limit * 1))
+
+    # A distribution that narrows onto a value which every row allows can only gain by it.
+    ends = [(part.weights > 0, *part.ends) for part in evidence.parts.present]
+    lower = jnp.max(jnp.array([jnp.where(row, end, -jnp.inf).max() for row, end, _ in ends]))
+    upper = jnp.min(jnp.array([jnp.where(row, end, jnp.inf).min() for row, _, end in ends]))
+    exact = evidence.parts.exact
+    has_density = exact is not None and not family.discrete and jnp.any(exact.weights > 0)
+    unsettled = (status == Status.NOT_IDENTIFIED) | (status == Status.NOT_CONVERGED)
+    is_spike = has_density & (lower <= upper) & unsettled & some(_travelled(problem, view) != 0)
+    is_certain = ~jnp.asarray(has_density) & (jnp.abs(view.loss) * evidence.size < 1e-9)
+
+    hopeless = ran | left | is_spike | (is_certain & (status != Status.BOUNDARY))
+    heading = jnp.where(left, heading, _travelled(problem, view))
+    return Verdict(
+        jnp.where(hopeless, Status.NO_MAXIMUM, status),
+        jnp.where(hopeless, view.theta, theta),
+        jnp.where(hopeless, heading, verdict.heading),
+    )
+
+
+def _is_member(
+    family: Family, evidence: Evidence, limit: Array, near: Array, count: Array
+) -> Array:
+    """Do the parameters at their limits still name the distribution that the search was nearing?
+
+    A Poisson of rate 0 does. An exponential of rate 0, or a truncated gamma of shape 0, does not.
+    """
+    layout = Layout.of(family, evidence.known)
+
+    def agree(x: Array) -> Array:
+        there = family.log_prob(beside_limits(family, layout.unflatten(limit)) | evidence.known, x)
+        here = family.log_prob(layout.unflatten(near) | evidence.known, x)
+        return jnp.any(jnp.isfinite(there)) & ~jnp.any(jnp.abs(there - here) > 1e-4)
+
+    agrees = agree(evidence.rows.x)
+    if family.discrete:  # all the mass may gather on an end, where no row stands
+        for end in family.support_given(evidence.known):
+            agrees |= (count == 1) & agree(end + 0 * evidence.rows.x)
+    return agrees
+
+
+def _travelled(problem: Problem, view: View) -> Array:
+    """The way that each parameter has gone, if that was far beside the others."""
+    start, theta, limits = problem.start, view.theta, problem.limits
+    e_folds = jnp.abs(jnp.log(limits.slope(theta) / limits.slope(start)))
+    far = jnp.where(
+        limits.bounded, e_folds, jnp.log1p(jnp.abs(theta - start) / problem.unit(start))
+    )
+    return jnp.where(far > jnp.maximum(far.max() / 5, 0.1), jnp.sign(theta - start), 0).astype(int)
