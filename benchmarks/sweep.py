@@ -17,6 +17,8 @@ from scipy import optimize
 
 import jaxmle as jm
 
+COLUMNS = "| family | converged | boundary | none | unfinished | checked | shortfall | denied |\n"
+COLUMNS += "|---" * 8 + "|"
 SHORTFALL = 1e-6
 REACH = 7  # e-folds from the truth, beyond which scipy's densities lose digits
 
@@ -41,21 +43,25 @@ def draw_case(family, rng):
 
 
 def reference(family, case):
+    entry, (x, counts) = CATALOGUE[family.name], np.unique(case.x, return_counts=True)
+    loglik, interior = search_from(family, case.truth, lambda p: counts @ entry.log_prob(p, x))
+    return loglik - len(case.x) * np.log(case.unit), interior
+
+
+def search_from(family, truth, loglik):
     """The log likelihood that scipy reaches, and whether that is at an interior maximum.
 
     A search that heads for a spike, or past a shape of -1, finds no regular maximum: -inf.
     """
-    entry = CATALOGUE[family.name]
-    x, counts = np.unique(case.x, return_counts=True)
 
     def params(moves):
-        moved = dict(case.truth)
+        moved = dict(truth)
         for (name, limits), move in zip(family.params.items(), moves, strict=True):
             moved[name] = moved[name] * np.exp(move) if limits.low == 0 else moved[name] + move
         return moved
 
     def loss(moves):
-        return np.nan_to_num(-counts @ entry.log_prob(params(moves), x), nan=1e300, posinf=1e300)
+        return np.nan_to_num(-loglik(params(moves)), nan=1e300, posinf=1e300)
 
     start = np.zeros(len(family.params))
     simplex = np.vstack([start, np.diag(start - 0.1)])
@@ -68,11 +74,11 @@ def reference(family, case):
             options={"initial_simplex": simplex, "xatol": 1e-4, "fatol": 1e-8, "maxfev": 2000},
         )
     end = params(found.x)
-    spike = "scale" in end and end["scale"] < case.truth["scale"] * np.exp(1 - REACH)
+    spike = "scale" in end and end["scale"] < truth["scale"] * np.exp(1 - REACH)
     if spike or (family.name in ("gev", "gpd") and not -1 < end["shape"] < 4):
         return -np.inf, False
     interior = found.success and found.fun < 1e300 and abs(found.x).max() < REACH - 1
-    return -found.fun - len(case.x) * np.log(case.unit), interior
+    return -found.fun, interior
 
 
 def fit_cases(family, cases):
@@ -83,8 +89,13 @@ def fit_cases(family, cases):
 def sweep(family, datasets, checked, seed):
     rng = np.random.default_rng([seed, *family.name.encode()])
     cases = [draw_case(family, rng) for _ in range(datasets)]
-    fits = fit_cases(family, cases)
-    best, interior = np.array([reference(family, case) for case in cases[:checked]]).T
+    references = [reference(family, case) for case in cases[:checked]]
+    return report(family, fit_cases(family, cases), references)
+
+
+def report(family, fits, references):
+    """Print a row of the table, and say whether it meets the targets."""
+    (best, interior), checked = np.array(references).T, len(references)
     converged, status = fits.converged[:checked], fits.status[:checked]
     shortfall = (best - fits.loglik[:checked])[converged].max()
     denied = np.sum((status == jm.Status.NO_MAXIMUM) & (interior > 0))
@@ -93,7 +104,7 @@ def sweep(family, datasets, checked, seed):
     unfinished = counts[jm.Status.NOT_CONVERGED] + counts[jm.Status.INVALID_DATA]
     cells = [*counts[:2], none, unfinished, len(best), f"{max(shortfall, 0):.0e}", denied]
     print(f"| `{family.name}` | {' | '.join(map(str, cells))} |".replace("0e+00", "0"), flush=True)
-    return shortfall <= SHORTFALL and unfinished <= datasets / 1000 and not denied
+    return shortfall <= SHORTFALL and unfinished <= len(fits) / 1000 and not denied
 
 
 def main():
@@ -103,8 +114,7 @@ def main():
     parser.add_argument("--checked", type=int, default=1000)
     parser.add_argument("--seed", type=int, default=0)
     args = parser.parse_args()
-    print("| family | converged | boundary | none | unfinished | checked | shortfall | denied |")
-    print("|---" * 8 + "|")
+    print(COLUMNS)
     passed = [
         sweep(jm.families.get(name), args.datasets, args.checked, args.seed)
         for name in args.families

@@ -55,6 +55,15 @@ def evaluate(fit: Fit, what: str, x: Any, fixed: Mapping[str, Any]) -> Any:
     return _on_host(fit, x, fixed, functools.partial(_in_blocks, what))
 
 
+def apply(fit: Fit, function: Any, fixed: Mapping[str, Any], *rows: np.ndarray) -> np.ndarray:
+    """`function(family, params, *rows)`, for the family that one fit stands for."""
+    arrays = np.broadcast_arrays(*rows, *fixed.values())[: len(rows)]
+    [(family, params)] = [part[:2] for part in _parts(fit, arrays[0].shape, fixed) if part[2]]
+    effort = Effort.QUICK if arrays[0].size <= LARGE_BLOCK else Effort.FULL
+    with arithmetic():
+        return np.asarray(_compiled(function, family, effort)(params, *arrays))
+
+
 def sample(fit: Fit, n: Any, seed: Any, fixed: Mapping[str, Any]) -> Any:
     shape, rng = tuple(map(operator.index, np.atleast_1d(n))), np.random.default_rng(seed)
     if is_transformed():

@@ -42,7 +42,7 @@ class Domain(NamedTuple):
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
 class Parts:
-    """A dataset's log likelihood as three weighted sums. A part with no rows may be None.
+    """A dataset's log likelihood as two weighted sums. A part with no rows may be None.
 
     Each row adds the log probability of its value or interval, and takes away that of its window.
     So a window is one more interval, with a negative weight.
@@ -50,17 +50,17 @@ class Parts:
 
     exact: Sample | None
     """Values, which need the density."""
-    above: Sample | None
-    """Intervals with no upper end, which need one tail."""
-    between: Sample | None
-    """All other intervals."""
+    intervals: Sample | None
+    """These need the tails."""
     truncated: bool = field(metadata={"static": True})
+    all_open: bool = field(default=False, metadata={"static": True})
+    """Whether the intervals are known to have no upper ends, so that one tail is enough."""
     merged: bool = field(default=False, metadata={"static": True})
     """Whether each part's rows are in order and distinct, and any padding comes last."""
 
     @property
     def present(self) -> list[Sample]:
-        return [part for part in (self.exact, self.above, self.between) if part is not None]
+        return [part for part in (self.exact, self.intervals) if part is not None]
 
     @property
     def per_row(self) -> dict[str, Any]:
@@ -68,8 +68,8 @@ class Parts:
         return self.present[0].per_row
 
     def map(self, function: Callable[[Sample], Sample | None]) -> "Parts":
-        exact, above, between = (p and function(p) for p in (self.exact, self.above, self.between))
-        return replace(self, exact=exact, above=above, between=between)
+        exact, intervals = (part and function(part) for part in (self.exact, self.intervals))
+        return replace(self, exact=exact, intervals=intervals)
 
 
 def interval_rules(domain: Domain, sample: Sample) -> Iterator[Rule]:
@@ -140,14 +140,10 @@ def split(domain: Domain, sample: Sample, drop_missing: bool) -> Parts:
     if sample.window is not None:
         intervals.append(_windows(domain, sample, xp.where(bad, 0.0, weights)))
     if not intervals:
-        return Parts(exact, None, None, False)
-    between = jax.tree.map(lambda *arrays: xp.concatenate(arrays, axis=-1), *intervals)
-    truncated = sample.window is not None
-    if xp is not np:  # which rows are open is not known when this is compiled
-        return Parts(exact, None, between, truncated)
-    is_open = between.upper == np.inf
-    above = between._replace(weights=np.where(is_open, between.weights, 0.0))
-    return Parts(exact, above, between._replace(weights=between.weights - above.weights), truncated)
+        return Parts(exact, None, False)
+    joined = jax.tree.map(lambda *arrays: xp.concatenate(arrays, axis=-1), *intervals)
+    all_open = xp is np and bool(np.all(joined.upper == np.inf, where=joined.weights != 0))
+    return Parts(exact, joined, sample.window is not None, all_open)
 
 
 def _windows(domain: Domain, sample: Sample, weights: Any) -> Sample:

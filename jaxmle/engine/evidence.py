@@ -68,9 +68,7 @@ class Evidence(NamedTuple):
         params = {**params, **part.per_row}
         if part is self.parts.exact:
             return family.log_prob(params, part.data)
-        return family.log_between(
-            params, part.data, None if part is self.parts.above else part.upper
-        )
+        return family.log_between(params, part.data, None if self.parts.all_open else part.upper)
 
     def _of_intervals(self, family: Family, part: Sample, params: Params) -> Array:
         return jnp.sum(part.weights * self.log_probs(family, part, params))
@@ -115,7 +113,7 @@ def _stand_ins(family: Family, parts: Parts, fixed: Params) -> Sample:
     An open interval reaches as far as an exponential tail would: the exposure of all the rows,
     over the number that are not open. So the heavier the censoring, the farther.
     """
-    if parts.above is None and parts.between is None:
+    if parts.intervals is None:
         return parts.present[0]
     spans = [_span(family.domain({**fixed, **part.per_row}), part) for part in parts.present]
     every = jax.tree.map(lambda *arrays: jnp.concatenate(arrays), *spans).filled()

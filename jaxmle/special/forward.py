@@ -5,12 +5,14 @@ every turn. Forwards neither happens, and with a few parameters it costs no more
 """
 
 import functools
+import itertools
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 import jax
 import jax.numpy as jnp
-from jax import Array
+import numpy as np
+from jax import Array, lax
 
 
 def forward(
@@ -25,19 +27,28 @@ def forward(
 def _derivatives(function: Any, order: int, moving: dict[str, Array], rest: Any) -> list[Array]:
     """The value and each derivative up to `order`, with an axis in front for each parameter."""
 
-    def expansion(order: int, offsets: Array) -> list[Array]:
-        if not order:
+    def chain(axes: Array, offsets: Array) -> list[Array]:
+        """The value, its slope along the first axis, that slope's along the second, and so on."""
+        if not len(axes):
             moved = {name: moving[name] + offsets[i] for i, name in enumerate(sorted(moving))}
             return [function(rest[0] | moved, *rest[1:])]
+        lower, slopes = jax.jvp(functools.partial(chain, axes[:-1]), [offsets], [axes[-1]])
+        return [*lower, slopes[-1]]
 
-        def along(axis: Array) -> tuple[list[Array], Array]:
-            lower, slopes = jax.jvp(functools.partial(expansion, order - 1), [offsets], [axis])
-            return lower, slopes[-1]
+    # One entry at a time. With all of them in one array, XLA takes five times as long to compile.
+    count = len(moving)
+    entries = list(itertools.combinations_with_replacement(range(count), order))
+    axes = np.eye(count)[np.array(entries, int)]
+    chains = lax.map(lambda axes: chain(axes, jnp.zeros(count)), axes)
 
-        lower, highest = jax.vmap(along, out_axes=(None, 0))(jnp.eye(len(moving)))
-        return [*lower, highest]
+    def places(rank: int) -> np.ndarray:
+        whole = [(*sorted(i), *[count - 1] * (order - rank)) for i in np.ndindex((count,) * rank)]
+        return np.reshape([entries.index(entry) for entry in whole], (count,) * rank)
 
-    return expansion(order, jnp.zeros(len(moving)))
+    return [
+        jnp.stack([found[p] for p in places(rank).ravel()]).reshape((count,) * rank + found.shape[1:])
+        for rank, found in enumerate(chains)
+    ]
 
 
 @_derivatives.defjvp
