@@ -60,7 +60,9 @@ def censored(family, n, rng):
 
     fitters = {"jaxmle": ours, "scipy": by_scipy, "surpyval": by_surpyval}
     if family == "weibull":  # lifelines has no gamma fitter
-        fitters["lifelines"] = lambda data: lifelines.WeibullFitter().fit(*data).params_.values[::-1]
+        fitters["lifelines"] = lambda data: (
+            lifelines.WeibullFitter().fit(*data).params_.values[::-1]
+        )
     race(f"{family}, {n:,} rows, {1 - observed.mean():.0%} censored", fitters, data, loglik)
 
 

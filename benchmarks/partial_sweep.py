@@ -34,7 +34,9 @@ def draw_case(family, scheme, rng):
     entry = CATALOGUE[family.name]
     truth = entry.draw_params(rng)
     peer, n = entry.scipy(truth), round(10 ** rng.uniform(1.3, 2.7))
-    first, last = np.r_[-1, 1] * np.inf if family.period is None else truth["loc"] + np.r_[-np.pi, np.pi]
+    first, last = (
+        np.r_[-1, 1] * np.inf if family.period is None else truth["loc"] + np.r_[-np.pi, np.pi]
+    )
     pool = np.sort(peer.rvs(20_000, rng)).astype(float)
     if family.period is not None:
         pool = np.sort((pool - first) % family.period + first)
@@ -92,7 +94,9 @@ def log_likelihood(entry, params, lower, upper, low, high, weights):
 
 def reference(family, case):
     entry = CATALOGUE[family.name]
-    loglik, interior = search_from(family, case.truth, lambda p: log_likelihood(entry, p, *case[2:7]))
+    loglik, interior = search_from(
+        family, case.truth, lambda p: log_likelihood(entry, p, *case[2:7])
+    )
     return loglik - case.weights @ (case.lower == case.upper) * np.log(case.unit), interior
 
 

@@ -121,6 +121,9 @@ def beta_tails(a, b, odds):
 @pytest.mark.parametrize("side", [0, 1])
 def test_incomplete_gamma(side, x64):
     points = [(a, x) for a in SHAPES for x in (1e-100, 1e-3, 0.99, 1.01, 6, 280, 330, 1e5, 1e20)]
+    # The series and the continued fraction are slowest where they meet. A whole shape ends one.
+    points += [(a, a + by) for a in (0.249, 0.251, 1, 2, 3, 30, 499) for by in (1.99, 2.01)]
+    points += [(2, 1e-49), (2, 9999), (499, 9999)]
     points += [(1e5, 1e5 + 316 * z) for z in (-30, -1, -0.01, 0, 2, 25)]
     assert_matches(
         lambda a, x: special.gamma_tails(a, x)[side],

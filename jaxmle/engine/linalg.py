@@ -12,7 +12,6 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
-from jax.custom_batching import custom_vmap
 
 UNROLL_UP_TO = 4
 
@@ -128,17 +127,3 @@ def limited_step(slope: Array, curvature: Array, longest: Array) -> Array:
 def select(condition: Array, if_true: Any, if_false: Any) -> Any:
     """`jnp.where` over two pytrees."""
     return jax.tree.map(functools.partial(jnp.where, condition), if_true, if_false)
-
-
-@custom_vmap
-def in_any_dataset(flag: Array) -> Array:
-    """`flag`, or under `vmap` whether it is true for any dataset.
-
-    As a condition it keeps a batched loop to one step count, and lets a batch skip a branch.
-    """
-    return flag
-
-
-@in_any_dataset.def_vmap
-def _(_size: int, _batched: Any, flags: Array) -> tuple[Array, bool]:
-    return in_any_dataset(jnp.any(flags)), False

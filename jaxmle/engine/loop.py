@@ -12,8 +12,9 @@ from jax.typing import ArrayLike
 from jaxmle.engine import chart as charts
 from jaxmle.engine import verdict
 from jaxmle.engine.chart import Chart, View
-from jaxmle.engine.linalg import in_any_dataset, largest, select, total
+from jaxmle.engine.linalg import largest, select, total
 from jaxmle.engine.problem import Problem
+from jaxmle.special.branching import in_any_dataset
 
 PATIENCE = 30
 

@@ -104,6 +104,7 @@ def pose_family(family: Family, evidence: Evidence, bounds: Mapping[str, Any]) -
         unit=unit,
         size=evidence.size,
         regular=family.regular and parts is None,
+        true_units=family.regular,
         smoothed=None if rounded is None else smoothed,
     )
     return Posed(problem, rows.total, jnp.array(True), evidence, edges, variances)

@@ -22,6 +22,8 @@ class Problem(NamedTuple):
     """The number of observations, which sets the size of a standard error."""
     regular: bool
     """Known to be identified, with no way to climb for ever in an unbounded parameter."""
+    true_units: bool = False
+    """Whether `unit` is known to be the scale on which the distribution changes."""
     smoothed: Callable[[Array, Array], Array] | None = None
     """For a loss with kinks: the loss at `theta`, with each kink rounded over a relative width."""
     ending: Callable[[Any, Array], Array] | None = None

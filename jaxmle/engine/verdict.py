@@ -8,8 +8,9 @@ from jax import Array, lax
 
 from jaxmle.constraints import spacing
 from jaxmle.engine.chart import View
-from jaxmle.engine.linalg import in_any_dataset, largest, product, some, total
+from jaxmle.engine.linalg import diagonal_of, largest, product, some, total
 from jaxmle.engine.problem import Problem
+from jaxmle.special.branching import in_any_dataset
 from jaxmle.status import Status
 
 DEFAULT_TOL = 1e-7
@@ -41,10 +42,13 @@ def has_arrived(problem: Problem, view: View, tol: Array) -> Array:
 
 def judge(problem: Problem, view: View, best: Array, arrived: Array, tol: Array) -> Verdict:
     """The verdict on the point where the loop ended, having met its least loss at `best`."""
-    if problem.smoothed is not None or not problem.regular:
+    if problem.smoothed is not None or not problem.true_units:
         return _diagnose(problem, view, best, arrived, tol)
     # Most batches hold only ordinary maxima, and skip the diagnosis.
     odd = ~arrived | some((towards_limit(problem, view) != 0) | view.flat) | (view.blur > 1)
+    if not problem.regular:  # a ridge or a levelling slope shows as a vast standard error
+        variances = diagonal_of(covariance(problem, view)) / problem.size
+        odd |= some(~(variances < problem.unit(view.theta) ** 2))
     ordinary = Verdict(jnp.array(Status.CONVERGED, int), view.theta, jnp.zeros_like(view.flat, int))
     return lax.cond(
         in_any_dataset(odd), lambda: _diagnose(problem, view, best, arrived, tol), lambda: ordinary
@@ -138,13 +142,14 @@ def _probe(problem: Problem, view: View, to_limit: Array) -> list[tuple[Status, 
     lengths = jnp.abs(shares) * jnp.minimum(length, 0.1 / e_folds)
     lengths = jnp.sign(shares) * jnp.maximum(lengths, 8 * view.resolution)
     moves = (lengths[..., None] * view.basis.T).reshape(-1, len(length))
-    slopes = jax.vmap(lambda move: jax.grad(loss)(move) @ move)(moves).reshape(lengths.shape)
+    # Parameters that run to limits must gain, or at least not lose, by going on.
+    moves = jnp.vstack([moves, jnp.where(to_limit != 0, 5 * view.step, 0.0)])
+    losses, gradients = jax.vmap(jax.value_and_grad(loss))(moves)
+    slopes, onward = jnp.sum(gradients * moves, axis=1)[:-1].reshape(lengths.shape), losses[-1]
     bend = (slopes - view.raw_slope * lengths) / (view.curvature * lengths * lengths)
     level, bowl = bend < 0.25, (bend >= 0.25) & (bend <= 4)
     odd = ~(bowl[0] & bowl[1] & (bowl[2] | ~shallow)) & (to_limit == 0) & ~view.flat
     runs = odd * (level[0] * 1 - level[1])
-    # Parameters that run to limits must gain, or at least not lose, by going on.
-    onward = loss(jnp.where(to_limit != 0, 5 * view.step, 0.0))
     turns_back = onward > view.loss + 1e-9 / problem.size + 1e-12 * jnp.abs(view.loss)
     return [
         (Status.NOT_IDENTIFIED, turns_back * to_limit),

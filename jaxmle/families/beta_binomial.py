@@ -13,6 +13,7 @@ from jaxmle.families.family import Limit, Obstacle
 from jaxmle.families.shared import Successes, known_or
 from jaxmle.model import Params
 from jaxmle.special import Pair, beta_deviance, both_tails, log_binomial, log_gamma_peak_rise
+from jaxmle.special.forward import forward_in_turn
 from jaxmle.status import Status
 
 MOST_SUMMED_TRIALS = 1_000_000
@@ -63,7 +64,7 @@ class BetaBinomial(Successes):
         return log_binomial(x, failures, p, q) - prior - rises + log_gamma_peak_rise(a + b, trials)
 
     def log_tails(self, params: Params, x: Array) -> Pair:
-        lower, upper = _sums(params["a"], params["b"], params["trials"], x)
+        lower, upper = forward_in_turn(_summed, [params["a"], params["b"]], params["trials"], x)
         return both_tails(jnp.minimum(lower, upper), lower <= upper)
 
     def check_tails(self, params: Mapping[str, Any]) -> None:
@@ -91,8 +92,9 @@ class BetaBinomial(Successes):
         return [{"a": p * size, "b": (1 - p) * size} for size in sizes]
 
 
-def _summed(a: Array, b: Array, trials: Array, x: Array) -> Array:
+def _summed(shapes: list[Array], trials: Array, x: Array) -> Array:
     """The log masses up to x and beyond it, summed a block of counts at a time."""
+    a, b = shapes
     shape = jnp.broadcast_shapes(*map(jnp.shape, (a, b, trials, x)))
 
     def terms(k: Array) -> Array:
@@ -106,18 +108,6 @@ def _summed(a: Array, b: Array, trials: Array, x: Array) -> Array:
 
     blocks = jnp.nan_to_num(jnp.nanmax(trials)).astype(int) // _BLOCK + 1
     return lax.fori_loop(0, blocks, add, jnp.full((2, *shape), _NONE))
-
-
-_sums = jax.custom_jvp(_summed)
-
-
-@_sums.defjvp
-def _(primals: Any, tangents: Any) -> Pair:
-    # A loop of unknown length has only forward derivatives. Taken here, they serve `grad` too.
-    a, b, trials, x = primals
-    sums, by_a = jax.jvp(lambda a: _summed(a, b, trials, x), (a,), (jnp.ones_like(a),))
-    _, by_b = jax.jvp(lambda b: _summed(a, b, trials, x), (b,), (jnp.ones_like(b),))
-    return sums, by_a * tangents[0] + by_b * tangents[1]
 
 
 beta_binomial = BetaBinomial()

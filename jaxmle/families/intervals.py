@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
+import functools
 from typing import TYPE_CHECKING
 
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
 
 from jaxmle.families.everywhere import log_tails
 from jaxmle.model import Params
 from jaxmle.special import log1p, log_complement
+from jaxmle.special.branching import in_any_dataset
+from jaxmle.special.forward import forward_in_turn
 
 if TYPE_CHECKING:
     from jaxmle.families.family import Family
@@ -34,13 +37,24 @@ def from_tails(
     is_low = below[1] < above[0]
     whole, excluded = jnp.where(is_low, below[1], above[0]), jnp.where(is_low, below[0], above[1])
     gap = jnp.where(excluded == -jnp.inf, jnp.inf, whole - excluded)
-    integral, is_level = _integral(family, params, lower, upper)
     narrow = gap < (NARROW if family.rounded is None else NARROW_WITH_KINKS)
-    return jnp.where(narrow & is_level, integral, whole + log_complement(-jnp.abs(gap)))
+    difference = whole + log_complement(-jnp.abs(gap))
+
+    def integrated() -> Array:
+        values = [params[name] for name in family.params]
+        integral = forward_in_turn(
+            functools.partial(_integral, family), values, params, lower, upper
+        )
+        return jnp.where(narrow & ~jnp.isnan(integral), integral, difference)
+
+    return lax.cond(in_any_dataset(jnp.any(narrow)), integrated, lambda: difference)
 
 
-def _integral(family: Family, params: Params, lower: Array, upper: Array) -> tuple[Array, Array]:
-    """Gauss's three-point rule, for a density or a run of counts; and whether it is accurate."""
+def _integral(
+    family: Family, values: list[Array], known: Params, lower: Array, upper: Array
+) -> Array:
+    """Gauss's three-point rule, for a density or a run of counts. NaN where it is not accurate."""
+    params = {**known, **dict(zip(family.params, values, strict=True))}
     width, step = upper - lower, float(family.discrete)
     variance, reach = (width**2 - step) / 12, jnp.sqrt(jnp.abs(3 * width**2 - 7 * step) / 20)
     centre, offset = lower + (width + step) / 2, reach * (variance > 0)
@@ -49,4 +63,5 @@ def _integral(family: Family, params: Params, lower: Array, upper: Array) -> tup
     )
     bend = jnp.exp(left - middle) + jnp.exp(right - middle) - 2
     is_level = jnp.abs(left - middle) + jnp.abs(right - middle) < 0.05
-    return jnp.log(width) + middle + log1p(bend * variance / (2 * reach**2)), is_level
+    integral = jnp.log(width) + middle + log1p(bend * variance / (2 * reach**2))
+    return jnp.where(is_level, integral, jnp.nan)

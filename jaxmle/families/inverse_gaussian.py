@@ -10,6 +10,7 @@ from jaxmle.data.rows import Rows
 from jaxmle.families.shared import Positive
 from jaxmle.model import Params
 from jaxmle.special import LOG_2PI, Pair, both_tails, log_falling_integral, log_ratio
+from jaxmle.special.forward import forward_in_turn
 
 
 class InverseGaussian(Positive):
@@ -28,11 +29,8 @@ class InverseGaussian(Positive):
         t, sharpness = log_ratio(x, params["mean"]), params["shape"] / params["mean"]
         lower = sharpness * jnp.sinh(t) < -0.5
 
-        def fall(u: Array) -> Array:
-            half = jnp.where(lower, -u, u) / 2
-            return -half - 2 * sharpness * jnp.sinh(t + half) * jnp.sinh(half)
-
-        return both_tails(self.log_prob(params, x) + jnp.log(x) + log_falling_integral(fall), lower)
+        rest = forward_in_turn(_log_integral, [t, sharpness], lower)
+        return both_tails(self.log_prob(params, x) + jnp.log(x) + rest, lower)
 
     def sample(self, params: Mapping[str, Any], rng: np.random.Generator, shape: Any) -> Any:
         # Michael, Schucany and Haas (1976), from the larger root, which does not cancel.
@@ -50,6 +48,16 @@ class InverseGaussian(Positive):
 
 def _misfit(mean: Array, x: Array) -> Array:
     return ((x - mean) / mean) ** 2 / x
+
+
+def _log_integral(values: list[Array], lower: Array) -> Array:
+    t, sharpness = values
+
+    def fall(u: Array) -> Array:
+        half = jnp.where(lower, -u, u) / 2
+        return -half - 2 * sharpness * jnp.sinh(t + half) * jnp.sinh(half)
+
+    return log_falling_integral(fall)
 
 
 inverse_gaussian = InverseGaussian()

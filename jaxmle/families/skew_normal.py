@@ -22,6 +22,7 @@ from jaxmle.special import (
     log_ndtr,
     magnitude,
 )
+from jaxmle.special.forward import forward_in_turn
 
 
 class ShiftedHalfNormal(LocationScale):
@@ -79,17 +80,20 @@ class SkewNormal(LocationScale):
     def standard_log_tails(self, params: Params, z: Array) -> Pair:
         # Mirrored to a positive shape, both tails follow from the short one at -|z|.
         mirrored = params["shape"] < 0
-        params, z = {"shape": magnitude(params["shape"])}, jnp.where(mirrored, -z, z)
-        size = magnitude(z)
-        height = self.standard_log_prob(params, -size)
-        short = height + log_falling_integral(
-            lambda u: jnp.minimum(self.standard_log_prob(params, -size - u) - height, 1.0)
-        )
+        z, size = jnp.where(mirrored, -z, z), magnitude(jnp.where(mirrored, -z, z))
+        short = forward_in_turn(self._short_tail, [magnitude(params["shape"]), size])
         beyond = math.log(2) + log_ndtr(-size)
         lower = jnp.log(jnp.exp(jnp.where(z < 0, 0.0, short)) + lax.erf(size / math.sqrt(2)))
         upper = beyond + log_complement(short - beyond)
         tail = jnp.where(z < 0, short, jnp.where(z < 0.5, lower, upper))
         return both_tails(tail, (z < 0.5) != mirrored)
+
+    def _short_tail(self, values: list[Array]) -> Array:
+        params, size = {"shape": values[0]}, values[1]
+        height = self.standard_log_prob(params, -size)
+        return height + log_falling_integral(
+            lambda u: jnp.minimum(self.standard_log_prob(params, -size - u) - height, 1.0)
+        )
 
     def standard_sample(self, params: Mapping[str, Any], rng: Any, shape: Any) -> Any:
         folded, plain = np.abs(rng.standard_normal(shape)), rng.standard_normal(shape)

@@ -21,7 +21,7 @@ from jaxmle.special import (
     log_falling_integral,
     magnitude,
 )
-from jaxmle.special.forward import forward
+from jaxmle.special.forward import forward, forward_in_turn
 from jaxmle.status import Status
 
 MOST_TURNS = 4
@@ -55,13 +55,8 @@ class VonMises(Regular):
         return _log_prob(params["concentration"], _versine(x - params["loc"]))
 
     def log_tails(self, params: Params, x: Array) -> Pair:
-        turn, concentration = _wrapped(x - params["loc"]), params["concentration"]
-        size = magnitude(turn)
-
-        def fall(u: Array) -> Array:
-            return -2 * concentration * jnp.sin(size + u / 2) * jnp.sin(u / 2)
-
-        rest = log_falling_integral(fall, math.pi - size)
+        turn = _wrapped(x - params["loc"])
+        rest = forward_in_turn(_log_integral, [magnitude(turn), params["concentration"]])
         return both_tails(self.log_prob(params, x) + rest, turn < 0)
 
     def log_between(self, params: Params, lower: Array, upper: Array | None) -> Array:
@@ -123,6 +118,14 @@ class VonMises(Regular):
 
 def _log_prob(concentration: Array, versine: Array) -> Array:
     return -concentration * versine - log_bessel_i0e(concentration) - LOG_2PI
+
+
+def _log_integral(values: list[Array]) -> Array:
+    """The tail beyond a turn of this size from loc, over the density there."""
+    size, concentration = values
+    return log_falling_integral(
+        lambda u: -2 * concentration * jnp.sin(size + u / 2) * jnp.sin(u / 2), math.pi - size
+    )
 
 
 def _versine(angle: Array) -> Array:

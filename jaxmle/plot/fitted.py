@@ -39,7 +39,9 @@ def fit(fit: Fit, *, ax: Any = None) -> Figure:
     if isinstance(model, Family) and not np.array_equal(*sample.ends):
         bars = histogram.of_intervals(sample, model.domain(task.known))
     else:
-        bars = histogram.of_values(sample.data.astype(float), sample.weights, discrete, zero_is_mass)
+        bars = histogram.of_values(
+            sample.data.astype(float), sample.weights, discrete, zero_is_mass
+        )
 
     figure, [ax] = panels(ax, 1)
     if bars is None:

@@ -1,11 +1,11 @@
 """Derivatives that are taken forwards, row by row, whichever way the caller asks for them.
 
-Backwards, a branch that `where` discards can still turn the gradient to NaN, and a loop stores
-every turn. Forwards neither happens, and with a few parameters it costs no more.
+Backwards, a branch that `where` discards can still turn the gradient to NaN, a loop stores every
+turn, and a loop of unknown length has no derivative. Forwards none of that happens, and with a
+few parameters it costs no more.
 """
 
 import functools
-import itertools
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
@@ -13,45 +13,90 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
+from jax.custom_derivatives import SymbolicZero
+
+Entry = tuple[int, ...]
+"""A partial derivative, as the sorted positions of its arguments. () is the value."""
 
 
 def forward(
     function: Callable[..., Array], names: Iterable[str], params: Mapping[str, Any], *rows: Any
 ) -> Array:
     """`function(params, *rows)`, which broadcasts, differentiable in the named parameters only."""
-    moving = {name: jnp.asarray(params[name], float) for name in names}
-    return _derivatives(function, 0, moving, (dict(params), *rows))[0]
+    names = list(names)
+
+    def of_values(values: list[Array], params: Any, *rows: Any) -> Array:
+        return function(params | dict(zip(names, values, strict=True)), *rows)
+
+    values = [jnp.asarray(params[name], float) for name in names]
+    return _partials(_together, of_values, ((),), values, (dict(params), *rows))[()]
 
 
-@functools.partial(jax.custom_jvp, nondiff_argnums=[0, 1])
-def _derivatives(function: Any, order: int, moving: dict[str, Array], rest: Any) -> list[Array]:
-    """The value and each derivative up to `order`, with an axis in front for each parameter."""
+def forward_in_turn(function: Callable[..., Array], values: Iterable[Any], *rest: Any) -> Array:
+    """`function(values, *rest)`, differentiable in the values only, for a long formula.
 
+    Its derivatives are taken one at a time by the same code, which compiles five times as fast.
+    """
+    values = [jnp.asarray(value, float) for value in values]
+    return _partials(_in_turn, function, ((),), values, rest)[()]
+
+
+@functools.partial(jax.custom_jvp, nondiff_argnums=[0, 1, 2])
+def _partials(
+    method: Any, function: Any, entries: tuple[Entry, ...], values: list[Array], rest: Any
+) -> dict[Entry, Array]:
+    moving = sorted({position for entry in entries for position in entry})
+
+    def at(offsets: list[Array]) -> Array:
+        moves = dict(zip(moving, offsets, strict=True))
+        return function([v + moves[i] if i in moves else v for i, v in enumerate(values)], *rest)
+
+    if not moving:
+        return {(): at([])}
+    wanted = [tuple(map(moving.index, entry)) for entry in entries]
+    found = method(at, len(moving), wanted)
+    return {entry: found[key] for entry, key in zip(entries, wanted, strict=True)}
+
+
+@functools.partial(_partials.defjvp, symbolic_zeros=True)
+def _(method: Any, function: Any, entries: Any, primals: Any, tangents: Any) -> Any:
+    moves = {i: move for i, move in enumerate(tangents[0]) if not isinstance(move, SymbolicZero)}
+    further = {(entry, i): tuple(sorted([*entry, i])) for entry in entries for i in moves}
+    found = _partials(method, function, tuple(sorted({*entries, *further.values()})), *primals)
+    slopes = {
+        entry: sum(
+            (found[further[entry, i]] * moves[i] for i in moves), jnp.zeros_like(found[entry])
+        )
+        for entry in entries
+    }
+    return {entry: found[entry] for entry in entries}, slopes
+
+
+def _together(function: Any, count: int, entries: list[Entry]) -> dict[Entry, Array]:
+    """Each order from one linearisation of those below it, so that they share their work."""
+
+    def up_to(order: int, offsets: list[Array]) -> dict[Entry, Array]:
+        if not order:
+            return {(): function(offsets)}
+        found, change = jax.linearize(functools.partial(up_to, order - 1), offsets)
+        for i, axis in enumerate(np.eye(count)):
+            slopes = change(list(axis)).items()
+            found = {(*key, i): slope for key, slope in slopes if key[-1:] <= (i,)} | found
+        return found
+
+    return up_to(max(map(len, entries)), [jnp.zeros(())] * count)
+
+
+def _in_turn(function: Any, count: int, entries: list[Entry]) -> dict[Entry, Array]:
     def chain(axes: Array, offsets: Array) -> list[Array]:
         """The value, its slope along the first axis, that slope's along the second, and so on."""
         if not len(axes):
-            moved = {name: moving[name] + offsets[i] for i, name in enumerate(sorted(moving))}
-            return [function(rest[0] | moved, *rest[1:])]
+            return [function(list(offsets))]
         lower, slopes = jax.jvp(functools.partial(chain, axes[:-1]), [offsets], [axes[-1]])
         return [*lower, slopes[-1]]
 
-    # One entry at a time. With all of them in one array, XLA takes five times as long to compile.
-    count = len(moving)
-    entries = list(itertools.combinations_with_replacement(range(count), order))
-    axes = np.eye(count)[np.array(entries, int)]
+    order = max(map(len, entries))
+    ends = [e for e in entries if not any(e == other[: len(e)] != other for other in entries)]
+    axes = np.eye(count)[np.array([end + end[-1:] * (order - len(end)) for end in ends])]
     chains = lax.map(lambda axes: chain(axes, jnp.zeros(count)), axes)
-
-    def places(rank: int) -> np.ndarray:
-        whole = [(*sorted(i), *[count - 1] * (order - rank)) for i in np.ndindex((count,) * rank)]
-        return np.reshape([entries.index(entry) for entry in whole], (count,) * rank)
-
-    return [
-        jnp.stack([found[p] for p in places(rank).ravel()]).reshape((count,) * rank + found.shape[1:])
-        for rank, found in enumerate(chains)
-    ]
-
-
-@_derivatives.defjvp
-def _(function: Any, order: int, primals: Any, tangents: Any) -> Any:
-    found, moves = _derivatives(function, order + 1, *primals), jax.tree.leaves(tangents[0])
-    return found[:-1], [sum(d[i] * move for i, move in enumerate(moves)) for d in found[1:]]
+    return {end[:n]: chains[n][i] for i, end in enumerate(ends) for n in range(len(end) + 1)}

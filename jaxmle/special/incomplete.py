@@ -1,18 +1,22 @@
 """Tail integrals, as (log lower, log upper).
 
-They take a fixed number of terms, so they differentiate to any order in every argument, and cost
-the same at a shape of 1e15 as at 1.
+They take a set number of terms, so they differentiate to any order in every argument, and cost
+little more at a shape of 1e15 than at 1.
 """
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 from jax.typing import ArrayLike
 
-from jaxmle.special.elementary import Pair, both_tails, deviance, exp_remainder
+from jaxmle.special.branching import in_any_dataset
+from jaxmle.special.elementary import Pair, both_tails, deviance, exp_remainder, log_ratio
+from jaxmle.special.forward import forward_in_turn
 from jaxmle.special.gamma import log_beta_kernel, log_gamma_peak, log_gamma_ratio
 
 _NODES, _WEIGHTS = np.polynomial.legendre.leggauss(64)
@@ -41,17 +45,76 @@ def log_falling_integral(fall: Callable[[Array], Array], longest: ArrayLike = 51
 
 def gamma_tails(a: ArrayLike, x: ArrayLike) -> Pair:
     """The logs of the regularised incomplete gamma functions P(a, x) and Q(a, x)."""
-    a, x = jnp.broadcast_arrays(a, x)
+    a, x = jnp.asarray(a, float), jnp.asarray(x, float)
+    is_usual = (a >= 0.25) & (a <= 500)
+    unusual = (~is_usual | (x < 1e-50) | (x > 1e4)) & (x > 0) & (x < jnp.inf)
+    lower = jnp.where(unusual, x < jnp.maximum(a, 1), x < a + 2)
+    shape, point = jnp.where(is_usual, a, 1.0), jnp.where(unusual, 1.0, x)
+    ratio = _gamma_ratios(0, shape, jnp.clip(point, 1e-51, 2e4))[0]
+    tail = log_gamma_peak(shape) - shape * deviance(point, shape) + log_ratio(ratio, 1.0)
+
+    def anywhere() -> Array:
+        return jnp.where(unusual, forward_in_turn(_gamma_tail, [a, x]), tail)
+
+    return both_tails(lax.cond(in_any_dataset(jnp.any(unusual)), anywhere, lambda: tail), lower)
+
+
+@functools.partial(jax.custom_jvp, nondiff_argnums=[0])
+def _gamma_ratios(order: int, a: Array, x: Array) -> list[Array]:
+    """A tail over x times the density, as Taylor coefficients in a moderate shape `a`.
+
+    Below a + 2 that is the lower tail's series, and above it the upper's continued fraction.
+    Both are summed from their far ends, with enough terms for two derivatives.
+    """
+    lower = x < a + 2
+    terms = jnp.ceil(21 + 7.5 * jnp.sqrt(a) + 5 / a)
+    gain, upper, way = jnp.where(lower, x, 0.0), jnp.where(lower, 0.0, 1.0), 2.0 * lower - 1
+    first = jnp.where(lower, a, x - a + 1)
+
+    def quotient(top: list[Array], rest: list[Array], n: ArrayLike) -> list[Array]:
+        """`top` over a + n for the series, and over x - a + 1 + 2 n + rest for the fraction."""
+        bottom = _plus([upper * part for part in rest], first + n * (1 + upper), way)
+        inverse = 1 / bottom[0] if not terms.ndim else jnp.where(n <= terms, 1 / bottom[0], 0.0)
+        found: list[Array] = []
+        for k, part in enumerate(top):
+            found.append(sum((-found[j] * bottom[k - j] for j in range(k)), part) * inverse)
+        return found
+
+    def add(done: Array, rest: list[Array]) -> list[Array]:
+        n = most - done  # the top is x (1 + rest), or n (a - n)
+        top = _plus([gain * part for part in rest], gain + upper * (n * (a - n)), upper * n)
+        return quotient(top, rest, n)
+
+    most = jnp.max(terms)
+    rest = lax.fori_loop(0, most.astype(int), add, [jnp.zeros_like(first)] * (order + 1))
+    return quotient(_plus([(1 - upper) * part for part in rest], 1.0), rest, 0.0)
+
+
+def _plus(series: list[Array], *leading: ArrayLike) -> list[Array]:
+    return [part + leading[k] if k < len(leading) else part for k, part in enumerate(series)]
+
+
+@_gamma_ratios.defjvp
+def _(order: int, primals: Any, tangents: Any) -> Any:
+    # The ratio R solves x R' = ±1 - (a - x) R, so its derivatives in x need no further sums.
+    (a, x), (da, dx) = primals, tangents
+    found = _gamma_ratios(order + 1, a, x)
+    sources = [jnp.where(x < a + 2, 1.0, -1.0), *(-lower for lower in found[:order])]
+    by_x = [(source - (a - x) * found[n]) / x for n, source in enumerate(sources)]
+    return found[:-1], [(n + 1) * found[n + 1] * da + slope * dx for n, slope in enumerate(by_x)]
+
+
+def _gamma_tail(values: list[Array]) -> Array:
+    """For any shape: the log of the lower tail below max(a, 1), and of the upper from there."""
+    a, x = jnp.broadcast_arrays(*values)
     near = x < 1
     small, large = jnp.where(near, x, 0.5), jnp.where(near, 1.0, x)
     series = a * jnp.log(small) - log_gamma_ratio(1.0, a) + _log_series(a, lambda _: -small, 22)
 
     # Integrate over log x, away from the mode.
-    lower = large < a
-    way = jnp.where(lower, -1.0, 1.0)
+    way = jnp.where(large < a, -1.0, 1.0)
     rest = log_falling_integral(lambda u: (a - large) * way * u - large * exp_remainder(way * u))
-    integral = log_gamma_peak(a) - a * deviance(large, a) + rest
-    return both_tails(jnp.where(near, series, integral), near | lower)
+    return jnp.where(near, series, log_gamma_peak(a) - a * deviance(large, a) + rest)
 
 
 def beta_tails(a: ArrayLike, b: ArrayLike, x: ArrayLike, y: ArrayLike) -> Pair:
@@ -59,10 +122,19 @@ def beta_tails(a: ArrayLike, b: ArrayLike, x: ArrayLike, y: ArrayLike) -> Pair:
 
     `y` is 1 - x, which the caller may know to more digits.
     """
-    a, b, x, y = jnp.broadcast_arrays(a, b, x, y)
+    a, b, x, y = (jnp.asarray(value, float) for value in (a, b, x, y))
     near_0, near_1 = x * jnp.maximum(b, 1) <= 0.5, y * jnp.maximum(a, 1) <= 0.5
     near = near_0 | near_1
     lower = jnp.where(near, near_0, a * y > b * x)
+    # x and y move as one, by a change in their logit.
+    logit = jnp.where((x > 0) & (y > 0), log_ratio(x, y), 0.0)
+    change = logit - lax.stop_gradient(logit)
+    return both_tails(forward_in_turn(_beta_tail, [a, b, change], x, y, near, lower), lower)
+
+
+def _beta_tail(values: list[Array], x: Array, y: Array, near: Array, lower: Array) -> Array:
+    a, b, change = values
+    x, y = x / (1 + y * jnp.expm1(-change)), y / (1 + x * jnp.expm1(change))
     # The upper tail is the lower one of the mirror image.
     a, b, x, y = (jnp.where(lower, *pair) for pair in [(a, b), (b, a), (x, y), (y, x)])
 
@@ -78,7 +150,7 @@ def beta_tails(a: ArrayLike, b: ArrayLike, x: ArrayLike, y: ArrayLike) -> Pair:
         return (b * x - a * y) * u - (a + b) * bend
 
     integral = log_beta_kernel(a, b, x, y) + log_falling_integral(fall)
-    return both_tails(jnp.where(near, series, integral), lower)
+    return jnp.where(near, series, integral)
 
 
 def _log_series(a: Array, factor: Callable[[Array], Array], terms: int) -> Array:
