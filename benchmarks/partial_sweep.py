@@ -33,7 +33,9 @@ class Case(NamedTuple):
 def draw_case(family, scheme, rng):
     entry = CATALOGUE[family.name]
     truth = entry.draw_params(rng)
-    peer, n = entry.scipy(truth), round(10 ** rng.uniform(1.3, 2.7))
+    if "concentration" in truth:  # above 50, scipy's von Mises cdf is only an approximation
+        truth["concentration"] **= 0.4
+    peer, n = entry.scipy(truth), round(10 ** rng.uniform(1.2, 2.1))
     first, last = (
         np.r_[-1, 1] * np.inf if family.period is None else truth["loc"] + np.r_[-np.pi, np.pi]
     )

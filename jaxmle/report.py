@@ -76,10 +76,15 @@ def _why_not_converged(fit: Fit, steps: str) -> str:
         )
     if math.isnan(distance):
         return f"The optimiser diverged after {steps}. Lower its learning rate, or use the default."
+    doubt = " Truncated data may have no maximum in this family: then fix or bound a parameter."
     return (
         f"Stopped after {steps}, an estimated {distance:.2g} standard errors from the maximum. "
         "Raise max_steps, or try another init or optimizer."
-    )
+    ) + doubt * _is_truncated(fit)
+
+
+def _is_truncated(fit: Fit) -> bool:
+    return fit._task is not None and fit._task.sample.window is not None
 
 
 def _degeneracy(fit: Fit) -> str:
@@ -124,7 +129,7 @@ def _shared_value(lower: np.ndarray, upper: np.ndarray, discrete: bool) -> str:
 def _remedy(fit: Fit) -> str:
     if isinstance(fit.model, Mixture):
         return " Use fewer components, or a simpler family."
-    if fit._task is not None and fit._task.sample.window is not None:
+    if _is_truncated(fit):
         return (
             f" Within its window, the data looks like a limit of the {fit.model.name} family that "
             "is no member of it. Fix or bound a parameter, or choose another family."

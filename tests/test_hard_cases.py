@@ -12,13 +12,17 @@ CASES = json.loads(Path(__file__).with_name("hard_cases.json").read_text())
 
 
 def fit_case(case):
-    x, weights = (
-        np.array(case["values"]["x"], case.get("dtype", float)),
-        case["values"].get("weights"),
-    )
-    return jm.fit(
-        case["family"], x, weights=weights, fixed=case.get("fixed"), init=case.get("init")
-    )
+    values = case["values"]
+    if "x" in values:
+        data = np.array(values["x"], case.get("dtype", float))
+    else:  # null is an open end
+        data = jm.Censored(
+            [-np.inf if end is None else end for end in values["lower"]],
+            [np.inf if end is None else end for end in values["upper"]],
+        )
+    options = {name: case.get(name) for name in ("fixed", "init")}
+    window = values.get("truncate_low"), None
+    return jm.fit(case["family"], data, weights=values.get("weights"), truncate=window, **options)
 
 
 @pytest.mark.parametrize("case", CASES, ids=lambda case: case["id"])

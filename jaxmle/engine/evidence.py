@@ -48,7 +48,23 @@ class Evidence(NamedTuple):
         )
         return Evidence(self.rows, known, parts)
 
-    def mean_log_prob(self, family: Family) -> MeanLogProb:
+    def innermost(self) -> tuple[Array, Array]:
+        """The greatest lower end and the least upper end of a row: for values, the outermost."""
+        if self.parts is None:
+            return jnp.max(self.rows.x), jnp.min(self.rows.x)
+        ends = [(part.weights > 0, *part.ends) for part in self.parts.present]
+        return (
+            jnp.max(jnp.array([jnp.where(row, end, -jnp.inf).max() for row, end, _ in ends])),
+            jnp.min(jnp.array([jnp.where(row, end, jnp.inf).min() for row, _, end in ends])),
+        )
+
+    def places(self) -> Array:
+        """Every value and every end of an interval or window, with NaN for an open end."""
+        assert self.parts is not None
+        places = jnp.concatenate([end for part in self.parts.present for end in part.ends])
+        return jnp.where(jnp.isfinite(places), places, jnp.nan)
+
+    def mean_log_prob(self, family: Family, for_intervals: Family | None = None) -> MeanLogProb:
         if self.parts is None:
             return _of_values(family, self.rows, self.known)
         shared = {k: value for k, value in self.known.items() if k not in self.parts.per_row}
@@ -59,7 +75,9 @@ class Evidence(NamedTuple):
                 mean = _of_values(family, rows, shared | part.per_row)
                 terms.append((part, functools.partial(_scaled, mean, rows.total)))
             else:
-                terms.append((part, functools.partial(self._of_intervals, family, part)))
+                terms.append(
+                    (part, functools.partial(self._of_intervals, for_intervals or family, part))
+                )
         return lambda params: sum(_unless_empty(*term, params) for term in terms) / self.rows.total
 
     def log_probs(self, family: Family, part: Sample, params: Params) -> Array:

@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxmle.engine import linalg, loop, verdict
+from jaxmle.engine import linalg, loop, starts, verdict
 from jaxmle.engine.evidence import Evidence
 from jaxmle.engine.linalg import some
 from jaxmle.engine.newton import newton
@@ -31,11 +31,9 @@ def settled(
     """The verdict, and the inverse Hessian of the loss or what takes its place."""
     assert evidence.parts is not None
     layout, parts = Layout.of(family, evidence.known), evidence.parts
-    kinked = np.repeat(
-        [k in family.kinks for k in layout.free], [c.size for c in layout.free.values()]
-    )
+    kinked = starts.kinked(family, layout)
     status, theta, heading = found
-    is_cusp = not (family.family if isinstance(family, Compound) else family).abrupt
+    is_cusp = not family.abrupt
     rugged = parts.truncated or isinstance(family, Compound)
     if is_cusp and rugged and kinked.any() and parts.exact is not None:
         theta, is_peak = _best_kink(
@@ -43,8 +41,7 @@ def settled(
         )
         status = jnp.where((status <= Status.BOUNDARY) & ~is_peak, Status.NOT_CONVERGED, status)
 
-    places = jnp.concatenate([end for part in parts.present for end in part.ends])
-    places = jnp.where(jnp.isfinite(places), places, jnp.nan)
+    places = evidence.places()
     on_kink, on_cliff, level = jnp.zeros((3, layout.size), bool)
     for index in np.flatnonzero(kinked):
         theta, *flags = _snapped(problem, theta, int(index), places, tol)

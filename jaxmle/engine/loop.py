@@ -12,7 +12,7 @@ from jax.typing import ArrayLike
 from jaxmle.engine import chart as charts
 from jaxmle.engine import verdict
 from jaxmle.engine.chart import Chart, View
-from jaxmle.engine.linalg import largest, select, total
+from jaxmle.engine.linalg import largest, select, some, total
 from jaxmle.engine.problem import Problem
 from jaxmle.special.branching import in_any_dataset
 
@@ -180,7 +180,7 @@ def _advance(
         return moved
     # Once the rounded loss is minimised, sharpen it instead of stepping.
     sharper = _set_out(walker.chart, walker.position, optimizer, walker.width / 10, walker.width)
-    return select(distance < walker.width / 10, sharper, moved)
+    return select((distance < walker.width / 10) & ~some(view.curvature < 0), sharper, moved)
 
 
 def _is_unclear(other: Array, loss: Array) -> Array:

@@ -15,7 +15,7 @@ from jaxmle.data.rules import Rule, are_kept
 from jaxmle.data.sample import Sample
 from jaxmle.engine.evidence import Evidence, varies
 from jaxmle.engine.problem import Problem
-from jaxmle.engine.starts import completed, family_estimates, strictly_inside
+from jaxmle.engine.starts import abrupt_start, completed, family_estimates, strictly_inside
 from jaxmle.engine.task import Layout, Plan, Task, data_rules, needs_parts, option_rules
 from jaxmle.errors import DataError, counted, require_known
 from jaxmle.families.family import Family, MeanLogProb
@@ -32,7 +32,7 @@ class Posed(NamedTuple):
     evidence: Evidence | None = None
     """For a family."""
     edges: Limits | None = None
-    """The limits that exact data set. An estimate on one is an ordinary maximum."""
+    """The limits that the data set. An estimate on one is an ordinary maximum."""
     variances: Callable[[Array], Array | None] = lambda _: None
 
 
@@ -70,8 +70,9 @@ def pose_family(family: Family, evidence: Evidence, bounds: Mapping[str, Any]) -
     rows, known, parts = evidence
     layout = Layout.of(family, known)
     limits, edges = layout.limits(bounds), None
-    if parts is None and (allowed := family.edges(rows.x)):
-        edges = layout.limits({k: (jnp.max(lo), jnp.min(hi)) for k, (lo, hi) in allowed.items()})
+    if family.edges(1.0):
+        least, most = map(family.edges, evidence.innermost())
+        edges = layout.limits({name: (least[name][0], most[name][1]) for name in least})
         limits = Limits(jnp.maximum(limits.low, edges.low), jnp.minimum(limits.high, edges.high))
 
     def params(theta: Array) -> Params:
@@ -93,13 +94,18 @@ def pose_family(family: Family, evidence: Evidence, bounds: Mapping[str, Any]) -
 
     def smoothed(theta: Array, width: Array) -> Array:
         assert rounded is not None
-        return loss(evidence.mean_log_prob(rounded), theta, **{WIDTH: width})
+        if family.abrupt:  # a width that moved with theta would tilt a level likelihood
+            lengths = [*family.units(params(starts[0])).values(), rows.deviation(rows.average())]
+            width *= jnp.mean(lengths[0]) / 32
+        mean_log_prob = evidence.mean_log_prob(rounded if edges is None else family, rounded)
+        return loss(mean_log_prob, theta, **{WIDTH: width})
 
-    # Exact values turn the ends of a support into plain limits, which need no rounding.
+    # Edges keep the ends of a support beyond every exact value, which then needs no rounding.
     rounded = None if parts is None and family.smoothed_log_prob is None else family.rounded
+    starts = jnp.stack(family_estimates(family, rows, known, limits, bounds))
     problem = Problem(
         loss=functools.partial(loss, evidence.mean_log_prob(family)),
-        start=jnp.stack(family_estimates(family, rows, known, limits, bounds)),
+        start=starts,
         limits=limits,
         unit=unit,
         size=evidence.size,
@@ -107,6 +113,9 @@ def pose_family(family: Family, evidence: Evidence, bounds: Mapping[str, Any]) -
         true_units=family.regular,
         smoothed=None if rounded is None else smoothed,
     )
+    if parts is not None and family.abrupt and layout.size:
+        adjusted = functools.partial(abrupt_start, family, evidence, problem)
+        problem = problem._replace(start=jax.vmap(adjusted)(starts))
     return Posed(problem, rows.total, jnp.array(True), evidence, edges, variances)
 
 

@@ -24,9 +24,13 @@ def has_run_away(family: Family, evidence: Evidence, problem: Problem, view: Vie
     far = some((growth > 1e100) | (growth < 1e-100))
     if not evidence.parts.truncated:
         return far
-    params = Layout.of(family, evidence.known).unflatten(view.theta) | evidence.known
-    likeliest = jnp.nanmax(family.log_prob(params, evidence.rows.x))
+    likeliest = _likeliest(family, evidence, view)
     return far | ((likeliest < LEAST_LOG_DENSITY) & (view.loss < -LEAST_LOG_DENSITY / 20))
+
+
+def _likeliest(family: Family, evidence: Evidence, view: View) -> Array:
+    params = Layout.of(family, evidence.known).unflatten(view.theta) | evidence.known
+    return jnp.nanmax(family.log_prob(params, evidence.rows.x))
 
 
 def reviewed(
@@ -40,14 +44,17 @@ def reviewed(
     left = on_limit & ~_is_member(family, evidence, theta, view.theta, total(at_own_limit * 1))
 
     # A distribution that narrows onto a value which every row allows can only gain by it.
-    ends = [(part.weights > 0, *part.ends) for part in evidence.parts.present]
-    lower = jnp.max(jnp.array([jnp.where(row, end, -jnp.inf).max() for row, end, _ in ends]))
-    upper = jnp.min(jnp.array([jnp.where(row, end, jnp.inf).min() for row, _, end in ends]))
+    lower, upper = evidence.innermost()
     exact = evidence.parts.exact
     has_density = exact is not None and not family.discrete and jnp.any(exact.weights > 0)
     unsettled = (status == Status.NOT_IDENTIFIED) | (status == Status.NOT_CONVERGED)
     is_spike = has_density & (lower <= upper) & unsettled & some(_travelled(problem, view) != 0)
     is_certain = ~jnp.asarray(has_density) & (jnp.abs(view.loss) * evidence.size < 1e-9)
+
+    # Far out, the valley that leads on is so narrow and level that a search creeps along it.
+    if evidence.parts.truncated:
+        is_far = _likeliest(family, evidence, view) < LEAST_LOG_DENSITY / 50
+        ran |= (status == Status.NOT_CONVERGED) & is_far & (view.distance(problem.size) < 1e-2)
 
     hopeless = ran | left | is_spike | (is_certain & (status != Status.BOUNDARY))
     heading = jnp.where(left, heading, _travelled(problem, view))
@@ -68,7 +75,7 @@ def _is_member(
     layout = Layout.of(family, evidence.known)
 
     def agree(x: Array) -> Array:
-        there = family.log_prob(beside_limits(family, layout.unflatten(limit)) | evidence.known, x)
+        there = family.log_prob(beside_limits(family, layout.unflatten(limit) | evidence.known), x)
         here = family.log_prob(layout.unflatten(near) | evidence.known, x)
         return jnp.any(jnp.isfinite(there)) & ~jnp.any(jnp.abs(there - here) > 1e-4)
 

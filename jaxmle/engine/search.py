@@ -118,6 +118,10 @@ def search(
             code == ending.code, (ending.status, ending.heading), (status, heading)
         )
 
+    if not exact:
+        status = jnp.where(
+            (status <= Status.BOUNDARY) & ~(loss < jnp.inf), Status.NOT_CONVERGED, status
+        )
     has_error = (status <= Status.BOUNDARY) & (heading == 0) & posed.valid
     path = descent.path
     return Solution(
@@ -156,17 +160,16 @@ def _conclude(
     """The verdict and the covariance, before the family's endings have their say."""
     family, evidence, view = plan.model, posed.evidence, descent.view
     found = verdict.judge(problem, view, descent.best, descent.arrived, tol)
+    if posed.edges is not None:
+        status, theta, heading = found
+        on_boundary = status == Status.BOUNDARY
+        heading = jnp.where(on_boundary & (posed.edges.side(theta) != 0), 0, heading)
+        status = jnp.where(on_boundary & ~some(heading != 0), Status.CONVERGED, status)
+        found = Verdict(status, theta, heading)
     cov = verdict.covariance(problem, view)
     if isinstance(family, Family) and evidence is not None and evidence.parts is not None:
         if problem.smoothed is not None:
             found, cov = kinks.settled(family, evidence, problem, found, tol)
-        ran = descent.ending == _RAN_AWAY
-        return review.reviewed(family, evidence, problem, view, found, ran), cov / posed.n_obs
-    status, theta, heading = found
-    if posed.edges is not None:
-        on_boundary = status == Status.BOUNDARY
-        heading = jnp.where(on_boundary & (posed.edges.side(theta) != 0), 0, heading)
-        status = jnp.where(on_boundary & ~some(heading != 0), Status.CONVERGED, status)
-    variances = posed.variances(theta)
-    cov = cov / posed.n_obs if variances is None else jnp.diag(variances)
-    return Verdict(status, theta, heading), cov
+        found = review.reviewed(family, evidence, problem, view, found, descent.ending == _RAN_AWAY)
+    variances = posed.variances(found.theta)
+    return found, cov / posed.n_obs if variances is None else jnp.diag(variances)

@@ -28,7 +28,7 @@ def solve(plan: Plan, task: Task) -> Solution:
         endings = endings_of(family, evidence, task)
         if evidence.parts is not None:
             problem = problem._replace(start=scouted_starts(family, evidence, task, problem))
-        starts = family_starts(family, *evidence[:2], problem, task.init, plan.displace)
+        starts = family_starts(family, evidence, problem, task.init, plan.displace)
     starts = jnp.where(posed.valid, starts, jnp.nan)
 
     from_start = functools.partial(search, plan, posed, endings, task.tol, task.max_steps)

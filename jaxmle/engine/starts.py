@@ -1,19 +1,24 @@
 """Where searches begin."""
 
+import itertools
 from collections.abc import Callable, Mapping
 from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
-from jaxmle.constraints import Limits
+from jaxmle.constraints import Limits, spacing
 from jaxmle.data.rows import Rows
+from jaxmle.engine.evidence import Evidence
 from jaxmle.engine.linalg import some
 from jaxmle.engine.problem import Problem
 from jaxmle.engine.task import Layout
 from jaxmle.families.family import Family
 from jaxmle.model import Params
+
+STRETCHES_TRIED = 64
 
 
 def completed(layout: Layout, values: Mapping[str, Any]) -> Array:
@@ -28,6 +33,52 @@ def completed(layout: Layout, values: Mapping[str, Any]) -> Array:
 def strictly_inside(limits: Limits, theta: Array, unit: Callable[[Array], Array]) -> Array:
     theta = limits.clip(theta)
     return jnp.where(limits.side(theta) == 0, theta, limits.inward(theta, 1e-3 * unit(theta)))
+
+
+def abrupt_start(family: Family, evidence: Evidence, problem: Problem, theta: Array) -> Array:
+    """For parts, and a support that ends at a parameter: a start from which a search can climb."""
+    assert evidence.parts is not None
+    places = evidence.places()
+    theta = _off_cliffs(problem, places, theta)
+    if evidence.parts.truncated:  # each end of a window may part two maxima
+        for index in np.flatnonzero(kinked(family, Layout.of(family, evidence.known))):
+            theta = _best_stretch(problem, places, theta, int(index))
+    return theta
+
+
+def kinked(family: Family, layout: Layout) -> np.ndarray:
+    """For each element of theta, whether the likelihood has kinks or cliffs in it."""
+    sizes = [constraint.size for constraint in layout.free.values()]
+    return np.repeat([name in family.kinks for name in layout.free], sizes)
+
+
+def _best_stretch(problem: Problem, places: Array, theta: Array, index: int) -> Array:
+    """`theta`, or if it is better, with one parameter half way between two places."""
+    low, high = problem.limits.low[index], problem.limits.high[index]
+    outer = theta[index] + jnp.array([-1, 1]) * problem.unit(theta)[index] / 2
+    places = jnp.concatenate([places, outer])
+    places = jnp.where((low <= places) & (places <= high), places, jnp.inf)
+    places = jnp.unique(places, size=len(places), fill_value=jnp.inf)
+    picks = jnp.linspace(0, jnp.sum(places < jnp.inf) - 2, STRETCHES_TRIED).round().astype(int)
+    values = jnp.append(theta[index], places[picks] / 2 + places[picks + 1] / 2)
+    losses = lax.map(lambda value: problem.loss(theta.at[index].set(value)), values)
+    losses = jnp.where((low < values) & (values < high) & (losses == losses), losses, jnp.inf)
+    return theta.at[index].set(values[jnp.argmin(losses)])
+
+
+def _off_cliffs(problem: Problem, places: Array, theta: Array) -> Array:
+    """A start whose support ends on a value, moved a little way back from there.
+
+    It passes none of `places`, as beyond the end of a window the likelihood may be level.
+    """
+    assert problem.smoothed is not None
+    gaps = jnp.abs(places[:, None] - theta)
+    room = jnp.min(jnp.where(gaps > 0, gaps, jnp.inf), axis=0)
+    length = jnp.maximum(jnp.minimum(1e-3 * problem.unit(theta), room / 2), spacing(theta))
+    tried = theta + length * np.array(list(itertools.product([0, 1, -1], repeat=len(theta))))
+    losses = jax.vmap(problem.smoothed, (0, None))(tried, jnp.ones(()))
+    usable = jnp.isfinite(losses) & jnp.all(problem.limits.side(tried) == 0, axis=1)
+    return tried[jnp.argmax(usable)]
 
 
 def family_estimates(
@@ -54,15 +105,16 @@ def family_estimates(
 
 
 def family_starts(
-    family: Family, rows: Rows, known: Params, problem: Problem, init: Params, displace: bool
+    family: Family, evidence: Evidence, problem: Problem, init: Params, displace: bool
 ) -> Array:
     """The estimates in `problem.start`, made ready for an optimiser, with `init` tried first."""
+    rows, known, parts = evidence
     layout, limits = Layout.of(family, known), problem.limits
 
     def prepare(best: Array, start: Array, held: Array) -> Array:
         # A start lies on a limit only when the data drive it there, and then it stays.
         degenerate = some(layout.limits().side(best) != 0)
-        if displace:
+        if displace and parts is None:  # with parts, no estimate is the answer
             degenerate |= ~jnp.isfinite(problem.loss(best)) & family.closed_form
             start = _displaced(problem, limits.clip(start), held)
         return jnp.where(degenerate, best, strictly_inside(limits, start, problem.unit))
@@ -71,7 +123,7 @@ def family_starts(
     held = jnp.zeros_like(bests, bool)
     if init:
         # With several maxima, the caller's start must not hide a higher one.
-        others = slice(None if len(bests) > 1 else 0)
+        others = slice(None if len(bests) > 1 or parts is not None else 0)
         starts = jnp.vstack([_given(family, rows, known, init), bests[others]])
         named = layout.flatten({name: name in init for name in layout.free}) > 0
         bests, held = jnp.vstack([bests[0], bests[others]]), jnp.vstack([named, held[others]])

@@ -8,7 +8,7 @@ from jax import Array, lax
 
 from jaxmle.constraints import spacing
 from jaxmle.engine.chart import View
-from jaxmle.engine.linalg import diagonal_of, largest, product, some, total
+from jaxmle.engine.linalg import diagonal_of, largest, product, select, some, total
 from jaxmle.engine.problem import Problem
 from jaxmle.special.branching import in_any_dataset
 from jaxmle.status import Status
@@ -33,6 +33,9 @@ def has_arrived(problem: Problem, view: View, tol: Array) -> Array:
     tol = jnp.where(some(running), jnp.minimum(tol, DEFAULT_TOL), tol)
     if not problem.regular:  # any closer to the limit, the slope of a plain formula is rounding
         spent = running & (view.slope**2 < 1e-13 * view.curvature)
+        if problem.true_units:  # a step of just one e-fold shows that nothing will turn it back
+            is_steady = jnp.abs(jnp.abs(view.step) - 1) < 0.01
+            spent |= running & is_steady & (problem.size * view.slope**2 < 1e-8 * view.curvature)
         view = view._replace(slope=jnp.where(spent, 0.0, view.slope))
     # What rounding leaves in one parameter shows, squared, in the slopes of the others.
     tol += jnp.sqrt(problem.size) * jnp.minimum(view.blur, 1.0)
@@ -46,13 +49,24 @@ def judge(problem: Problem, view: View, best: Array, arrived: Array, tol: Array)
         return _diagnose(problem, view, best, arrived, tol)
     # Most batches hold only ordinary maxima, and skip the diagnosis.
     odd = ~arrived | some((towards_limit(problem, view) != 0) | view.flat) | (view.blur > 1)
-    if not problem.regular:  # a ridge or a levelling slope shows as a vast standard error
-        variances = diagonal_of(covariance(problem, view)) / problem.size
-        odd |= some(~(variances < problem.unit(view.theta) ** 2))
+    if not problem.regular:
+        odd |= _is_vague(problem, view)
     ordinary = Verdict(jnp.array(Status.CONVERGED, int), view.theta, jnp.zeros_like(view.flat, int))
-    return lax.cond(
-        in_any_dataset(odd), lambda: _diagnose(problem, view, best, arrived, tol), lambda: ordinary
-    )
+
+    def diagnosed() -> Verdict:
+        return select(odd, _diagnose(problem, view, best, arrived, tol), ordinary)
+
+    return lax.cond(in_any_dataset(odd), diagnosed, lambda: ordinary)
+
+
+def _is_vague(problem: Problem, view: View) -> Array:
+    """Is the curvature so slight that a ridge, or a slope that levels off, could have made it?
+
+    Theirs is about as large as the slope that is left.
+    """
+    variances = diagonal_of(covariance(problem, view)) / problem.unit(view.theta) ** 2
+    least = 1e-6 / problem.size + 1e3 * view.distance(jnp.ones(()), raw=True)
+    return some(~(variances * jnp.minimum(least, 1 / problem.size) < 1))
 
 
 def _diagnose(problem: Problem, view: View, best: Array, arrived: Array, tol: Array) -> Verdict:
@@ -115,7 +129,7 @@ def is_bracketed(problem: Problem, theta: Array, tol: Array) -> Array:
 
     def falls_away(move: Array) -> Array:
         loss, slope = jax.jvp(problem.loss, [theta + move], [jnp.sign(move) * problem.unit(theta)])
-        outside = some((move != 0) & (problem.limits.side(theta + move) != 0)) | (loss == jnp.inf)
+        outside = some((move != 0) & (problem.limits.side(theta + move) != 0)) | ~(loss < jnp.inf)
         return ~(outside | (slope > -1e-13))  # a level stretch, to within rounding, is a maximum
 
     moves = jnp.diag(margin(problem, theta, tol))

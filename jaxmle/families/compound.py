@@ -33,6 +33,10 @@ class Compound(Family):
         return None if inner is None else type(self)(inner, *self.recipe[1:])
 
     @property
+    def abrupt(self) -> bool:
+        return self.family.abrupt
+
+    @property
     def kinks(self) -> tuple[str, ...]:
         return self.family.kinks
 

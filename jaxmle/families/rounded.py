@@ -7,16 +7,16 @@ from jax import Array
 from jaxmle.families.everywhere import log_tails
 from jaxmle.families.family import Family
 from jaxmle.model import Params
-from jaxmle.special import Pair, magnitude
+from jaxmle.special import Pair
 from jaxmle.special.forward import forward
 
 WIDTH = "width of the rounding"
 
 
 class Rounded(Family):
-    """`family`, rounded over the relative width `params[WIDTH]`.
+    """`family`, rounded over `params[WIDTH]`, which for a kink is relative.
 
-    An abrupt support is stretched over the whole line, so that every value is possible.
+    An abrupt family keeps its support, but its density falls to zero within that far of an end.
     """
 
     def __init__(self, family: Family) -> None:
@@ -29,23 +29,25 @@ class Rounded(Family):
     def log_prob(self, params: Params, x: Array) -> Array:
         if self.family.smoothed_log_prob is not None:
             return self.family.smoothed_log_prob(params, x, params[WIDTH])
-        return forward(self._stretched_log_prob, self.params, params, x)
+        return forward(self._tapered_log_prob, self.params, params, x)
 
     def log_tails(self, params: Params, x: Array) -> Pair:
         return log_tails(self.family, params, self._inside(params, x) if self.family.abrupt else x)
 
-    def _stretched_log_prob(self, params: Params, x: Array) -> Array:
+    def _tapered_log_prob(self, params: Params, x: Array) -> Array:
         inside, slope = jax.jvp(lambda x: self._inside(params, x), [x], [jnp.ones_like(x)])
         return self.family.log_prob(params, inside) + jnp.log(slope)
 
     def _inside(self, params: Params, x: Array) -> Array:
-        """x clipped to the support, with the corners of the clip rounded."""
+        """A smooth map onto the support that is level at its ends, and elsewhere linear."""
         low, high = self.family.ends(params)
-        units = list(self.family.units(params).values()) or [jnp.minimum(abs(low), abs(high)) + 1]
-        width = params[WIDTH] * units[0] / 16
+        width = params[WIDTH]
 
-        def corner(end: Array) -> Array:
-            gap = magnitude(x - end) / width
-            return jnp.where(jnp.isinf(end), 0.0, width / 2 / (jnp.sqrt(1 + gap * gap) + gap))
+        def eased(gap: Array) -> Array:
+            share = jnp.where(gap > 0, gap / width, 0.0)
+            return jnp.where(share < 1, width * share**2 * (1 - share / 3), gap - width / 3)
 
-        return jnp.where(x < low, low, jnp.where(x >= high, high, x)) + (corner(low) - corner(high))
+        above, below = eased(x - low), eased(high - x)
+        stretch = jnp.where(jnp.isinf(high - low), 1.0, (high - low) / (above + below))
+        inside = jnp.where(above < below, low + above * stretch, high - below * stretch)
+        return jnp.where(jnp.isinf(x), x, inside)

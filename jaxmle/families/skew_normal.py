@@ -2,6 +2,7 @@ import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
@@ -22,7 +23,6 @@ from jaxmle.special import (
     log_ndtr,
     magnitude,
 )
-from jaxmle.special.forward import forward_in_turn
 
 
 class ShiftedHalfNormal(LocationScale):
@@ -30,8 +30,6 @@ class ShiftedHalfNormal(LocationScale):
 
     name = "half-normal"
     closed_form = True
-    abrupt = True
-    kinks = ("loc",)
 
     def __init__(self, side: int) -> None:
         self.side = side
@@ -45,6 +43,9 @@ class ShiftedHalfNormal(LocationScale):
 
     def ends(self, params: Params) -> tuple[Any, Any]:
         return (params["loc"], jnp.inf) if self.side > 0 else (-jnp.inf, params["loc"])
+
+    def edges(self, x: Any) -> Mapping[str, tuple[Any, Any]]:
+        return {"loc": (-jnp.inf, x) if self.side > 0 else (x, jnp.inf)}
 
     def standard_quantile(self, params: Params, q: Array) -> Array:
         return half_normal.quantile(_STANDARD, q) if self.side > 0 else ndtri(q / 2)
@@ -80,20 +81,14 @@ class SkewNormal(LocationScale):
     def standard_log_tails(self, params: Params, z: Array) -> Pair:
         # Mirrored to a positive shape, both tails follow from the short one at -|z|.
         mirrored = params["shape"] < 0
-        z, size = jnp.where(mirrored, -z, z), magnitude(jnp.where(mirrored, -z, z))
-        short = forward_in_turn(self._short_tail, [magnitude(params["shape"]), size])
+        z = jnp.where(mirrored, -z, z)
+        size = magnitude(z)
+        short = _short_tail(magnitude(params["shape"]), size)[0]
         beyond = math.log(2) + log_ndtr(-size)
         lower = jnp.log(jnp.exp(jnp.where(z < 0, 0.0, short)) + lax.erf(size / math.sqrt(2)))
         upper = beyond + log_complement(short - beyond)
         tail = jnp.where(z < 0, short, jnp.where(z < 0.5, lower, upper))
         return both_tails(tail, (z < 0.5) != mirrored)
-
-    def _short_tail(self, values: list[Array]) -> Array:
-        params, size = {"shape": values[0]}, values[1]
-        height = self.standard_log_prob(params, -size)
-        return height + log_falling_integral(
-            lambda u: jnp.minimum(self.standard_log_prob(params, -size - u) - height, 1.0)
-        )
 
     def standard_sample(self, params: Mapping[str, Any], rng: Any, shape: Any) -> Any:
         folded, plain = np.abs(rng.standard_normal(shape)), rng.standard_normal(shape)
@@ -115,6 +110,29 @@ class SkewNormal(LocationScale):
 
     def units(self, params: Params) -> Params:
         return {"loc": params["scale"], "shape": jnp.hypot(1, params["shape"])}
+
+
+@jax.custom_jvp
+def _short_tail(shape: Array, size: Array) -> Pair:
+    """For a positive shape: the log cdf at -size, and the log of the density over the cdf."""
+    height = skew_normal.standard_log_prob({"shape": shape}, -size)
+
+    def fall(u: Array) -> Array:
+        return jnp.minimum(skew_normal.standard_log_prob({"shape": shape}, -size - u) - height, 1.0)
+
+    rest = log_falling_integral(fall)
+    return height + rest, -rest
+
+
+@_short_tail.defjvp
+def _(primals: Any, tangents: Any) -> tuple[Pair, Pair]:
+    # Both derivatives of the cdf are elementary, so the integral is needed only for its value.
+    (shape, size), (by_shape, by_size) = primals, tangents
+    tail, log_hazard = _short_tail(shape, size)
+    normal_hazard = jax.jvp(log_ndtr, [-shape * size], [jnp.ones_like(tail)])[1]
+    of_tail = -jnp.exp(log_hazard) * (by_size + normal_hazard / (1 + shape**2) * by_shape)
+    of_height = -size * by_size - normal_hazard * (shape * by_size + size * by_shape)
+    return (tail, log_hazard), (of_tail, of_height - of_tail)
 
 
 skew_normal = SkewNormal()

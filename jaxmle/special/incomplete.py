@@ -126,21 +126,28 @@ def beta_tails(a: ArrayLike, b: ArrayLike, x: ArrayLike, y: ArrayLike) -> Pair:
     near_0, near_1 = x * jnp.maximum(b, 1) <= 0.5, y * jnp.maximum(a, 1) <= 0.5
     near = near_0 | near_1
     lower = jnp.where(near, near_0, a * y > b * x)
-    # x and y move as one, by a change in their logit.
+    tail, log_slope = forward_in_turn(_beta_tail, [a, b], x, y, near, lower)
+
+    # Derivatives in x need no integral. A Taylor series in its logit, which is 0, carries three.
     logit = jnp.where((x > 0) & (y > 0), log_ratio(x, y), 0.0)
-    change = logit - lax.stop_gradient(logit)
-    return both_tails(forward_in_turn(_beta_tail, [a, b, change], x, y, near, lower), lower)
+    step, (x, y) = logit - lax.stop_gradient(logit), lax.stop_gradient((x, y))
+    slope = jnp.where(lower, 1.0, -1.0) * jnp.exp(log_slope)
+    growth = a * y - b * x - slope
+    third = growth * (growth - slope) - (a + b) * x * y
+    change = slope * step * (1 + step * (growth / 2 + step * third / 6))
+    return both_tails(jnp.where(jnp.isfinite(change), tail + change, tail), lower)
 
 
-def _beta_tail(values: list[Array], x: Array, y: Array, near: Array, lower: Array) -> Array:
-    a, b, change = values
-    x, y = x / (1 + y * jnp.expm1(-change)), y / (1 + x * jnp.expm1(change))
+def _beta_tail(shapes: list[Array], x: Array, y: Array, near: Array, lower: Array) -> Array:
+    """The log of one tail, and the log of the size of its slope in logit x."""
+    a, b = shapes
     # The upper tail is the lower one of the mirror image.
     a, b, x, y = (jnp.where(lower, *pair) for pair in [(a, b), (b, a), (x, y), (y, x)])
 
     small = jnp.where(near, x, 0.5 / (1 + b))
     series = a * jnp.log(small * b) + log_gamma_ratio(b, a) - log_gamma_ratio(1.0, a)
-    series += _log_series(a, lambda n: (n - b) * small, 60)
+    terms = _log_series(a, lambda n: (n - b) * small, 60)
+    of_series = series + terms, jnp.log(a) + b * jnp.log1p(-small) - terms
 
     # Integrate over logit x, away from the mode.
     x, y = jnp.where(near, a / (a + b), x), jnp.where(near, b / (a + b), y)
@@ -149,8 +156,10 @@ def _beta_tail(values: list[Array], x: Array, y: Array, near: Array, lower: Arra
         bend = jnp.log1p(y * exp_remainder(x * u) + x * exp_remainder(-y * u))
         return (b * x - a * y) * u - (a + b) * bend
 
-    integral = log_beta_kernel(a, b, x, y) + log_falling_integral(fall)
-    return jnp.where(near, series, integral)
+    rest = log_falling_integral(fall)
+    return jnp.where(
+        near, jnp.stack(of_series), jnp.stack([log_beta_kernel(a, b, x, y) + rest, -rest])
+    )
 
 
 def _log_series(a: Array, factor: Callable[[Array], Array], terms: int) -> Array:
