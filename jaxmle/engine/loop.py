@@ -16,7 +16,7 @@ from jaxmle.engine.linalg import largest, select, some, total
 from jaxmle.engine.problem import Problem
 from jaxmle.special.branching import in_any_dataset
 
-PATIENCE = 30
+PATIENCE, LONG_SEARCH = 30, 150
 
 
 class Path(NamedTuple):
@@ -104,6 +104,8 @@ def descend(
             is_best = starting | (view.loss <= walker.lowest)
             ending = problem.ending(view, is_best)
         running = ~arrived & (view.finite | ~starting) & (ending == 0) & (count < max_steps)
+        if problem.is_futile is not None:
+            running &= (count < LONG_SEARCH) | ~problem.is_futile(view)
         any_running = in_any_dataset(running)
 
         def advanced() -> _Walker:

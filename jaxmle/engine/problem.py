@@ -26,5 +26,7 @@ class Problem(NamedTuple):
     """Whether `unit` is known to be the scale on which the distribution changes."""
     smoothed: Callable[[Array, Array], Array] | None = None
     """For a loss with kinks: the loss at `theta`, with each kink rounded over a relative width."""
+    is_futile: Callable[[Any], Array] | None = None
+    """From a view: is a search that has taken long creeping on with no maximum ahead?"""
     ending: Callable[[Any, Array], Array] | None = None
     """A code above 0 where the search should stop short, from the arguments of `Ending.reached`."""

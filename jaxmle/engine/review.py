@@ -28,6 +28,12 @@ def has_run_away(family: Family, evidence: Evidence, problem: Problem, view: Vie
     return far | ((likeliest < LEAST_LOG_DENSITY) & (view.loss < -LEAST_LOG_DENSITY / 20))
 
 
+def is_creeping(family: Family, evidence: Evidence, view: View) -> Array:
+    """Is the search in a level valley, with nearly all the probability outside the windows?"""
+    log_mass = _likeliest(family, evidence, view) + jnp.log(jnp.ptp(evidence.rows.x) + family.discrete)
+    return (log_mass < jnp.log(0.01)) & (view.distance(evidence.size) < 0.02)
+
+
 def _likeliest(family: Family, evidence: Evidence, view: View) -> Array:
     params = Layout.of(family, evidence.known).unflatten(view.theta) | evidence.known
     return jnp.nanmax(family.log_prob(params, evidence.rows.x))
@@ -50,11 +56,6 @@ def reviewed(
     unsettled = (status == Status.NOT_IDENTIFIED) | (status == Status.NOT_CONVERGED)
     is_spike = has_density & (lower <= upper) & unsettled & some(_travelled(problem, view) != 0)
     is_certain = ~jnp.asarray(has_density) & (jnp.abs(view.loss) * evidence.size < 1e-9)
-
-    # Far out, the valley that leads on is so narrow and level that a search creeps along it.
-    if evidence.parts.truncated:
-        is_far = _likeliest(family, evidence, view) < LEAST_LOG_DENSITY / 50
-        ran |= (status == Status.NOT_CONVERGED) & is_far & (view.distance(problem.size) < 1e-2)
 
     hopeless = ran | left | is_spike | (is_certain & (status != Status.BOUNDARY))
     heading = jnp.where(left, heading, _travelled(problem, view))

@@ -1,6 +1,7 @@
 """One search: a descent from one start, and the report on where it ended."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
@@ -10,6 +11,7 @@ from jax import Array
 from jaxmle.engine import kinks, loop, review, verdict
 from jaxmle.engine.chart import View
 from jaxmle.engine.linalg import select, some
+from jaxmle.engine.newton import newton
 from jaxmle.engine.pose import Posed
 from jaxmle.engine.problem import Problem
 from jaxmle.engine.task import Plan
@@ -98,6 +100,11 @@ def search(
     problem, n_obs = posed.problem._replace(start=start), posed.n_obs
     stops = [*endings, *_runaways(plan, posed, problem)]
     problem = problem._replace(ending=first_reached(stops) if stops else None)
+    evidence = posed.evidence
+    # Any other optimiser may take long on its way to an ordinary maximum.
+    if evidence and evidence.parts and evidence.parts.truncated and plan.optimizer == newton():
+        assert isinstance(plan.model, Family)
+        problem = problem._replace(is_futile=partial(review.is_creeping, plan.model, evidence))
     if plan.optimizer is None:
         descent = loop.inspect_start(problem, tol)
     else:
@@ -170,6 +177,10 @@ def _conclude(
     if isinstance(family, Family) and evidence is not None and evidence.parts is not None:
         if problem.smoothed is not None:
             found, cov = kinks.settled(family, evidence, problem, found, tol)
-        found = review.reviewed(family, evidence, problem, view, found, descent.ending == _RAN_AWAY)
+        ran = descent.ending == _RAN_AWAY
+        if problem.is_futile is not None:
+            stopped = (descent.steps >= loop.LONG_SEARCH) & ~descent.arrived
+            ran |= stopped & problem.is_futile(view)
+        found = review.reviewed(family, evidence, problem, view, found, ran)
     variances = posed.variances(found.theta)
     return found, cov / posed.n_obs if variances is None else jnp.diag(variances)

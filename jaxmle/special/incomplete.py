@@ -126,40 +126,38 @@ def beta_tails(a: ArrayLike, b: ArrayLike, x: ArrayLike, y: ArrayLike) -> Pair:
     near_0, near_1 = x * jnp.maximum(b, 1) <= 0.5, y * jnp.maximum(a, 1) <= 0.5
     near = near_0 | near_1
     lower = jnp.where(near, near_0, a * y > b * x)
-    tail, log_slope = forward_in_turn(_beta_tail, [a, b], x, y, near, lower)
+    tail, slope, growth = forward_in_turn(_beta_tail, [a, b], x, y, near, lower)
 
-    # Derivatives in x need no integral. A Taylor series in its logit, which is 0, carries three.
+    # A Taylor series in the change of logit x, which is 0, carries three derivatives in x.
     logit = jnp.where((x > 0) & (y > 0), log_ratio(x, y), 0.0)
-    step, (x, y) = logit - lax.stop_gradient(logit), lax.stop_gradient((x, y))
-    slope = jnp.where(lower, 1.0, -1.0) * jnp.exp(log_slope)
-    growth = a * y - b * x - slope
-    third = growth * (growth - slope) - (a + b) * x * y
+    step = jnp.where(lower, 1.0, -1.0) * (logit - lax.stop_gradient(logit))
+    third = lax.stop_gradient(growth * (growth - slope) - (a + b) * x * y)
     change = slope * step * (1 + step * (growth / 2 + step * third / 6))
     return both_tails(jnp.where(jnp.isfinite(change), tail + change, tail), lower)
 
 
 def _beta_tail(shapes: list[Array], x: Array, y: Array, near: Array, lower: Array) -> Array:
-    """The log of one tail, and the log of the size of its slope in logit x."""
-    a, b = shapes
+    """The log of one tail, its slope in logit x, and the slope of the log of that slope."""
     # The upper tail is the lower one of the mirror image.
-    a, b, x, y = (jnp.where(lower, *pair) for pair in [(a, b), (b, a), (x, y), (y, x)])
+    a, b, x, y = (jnp.where(lower, *pair) for pair in [shapes, shapes[::-1], (x, y), (y, x)])
 
-    small = jnp.where(near, x, 0.5 / (1 + b))
-    series = a * jnp.log(small * b) + log_gamma_ratio(b, a) - log_gamma_ratio(1.0, a)
-    terms = _log_series(a, lambda n: (n - b) * small, 60)
-    of_series = series + terms, jnp.log(a) + b * jnp.log1p(-small) - terms
+    small = jnp.where(near, x, 0.0)
+    terms, rise = jax.jvp(lambda x: _log_series(a, lambda n: (n - b) * x, 60), [small], [small])
+    front = a * jnp.log(x * b) + log_gamma_ratio(b, a) - log_gamma_ratio(1.0, a)
+    series = front + terms, a * jnp.exp(b * jnp.log1p(-small) - terms), -b * x - y * rise
 
-    # Integrate over logit x, away from the mode.
-    x, y = jnp.where(near, a / (a + b), x), jnp.where(near, b / (a + b), y)
+    # Integrate over logit x, away from the mode. A tilt gives the mean of the bend's slope.
+    def integral(tilt: Array) -> Array:
+        def fall(u: Array) -> Array:
+            bend = jnp.log1p(y * exp_remainder(x * u) + x * exp_remainder(-y * u))
+            lost = -jnp.expm1(-u)
+            return (b * x - a * y) * u - (a + b) * bend + tilt * (lost / (y + x * (1 - lost)))
 
-    def fall(u: Array) -> Array:
-        bend = jnp.log1p(y * exp_remainder(x * u) + x * exp_remainder(-y * u))
-        return (b * x - a * y) * u - (a + b) * bend
+        return log_falling_integral(fall)
 
-    rest = log_falling_integral(fall)
-    return jnp.where(
-        near, jnp.stack(of_series), jnp.stack([log_beta_kernel(a, b, x, y) + rest, -rest])
-    )
+    rest, mean = jax.jvp(integral, [0.0], [1.0])
+    by_integral = log_beta_kernel(a, b, x, y) + rest, jnp.exp(-rest), -(a + b) * x * y * mean
+    return jnp.where(near, jnp.stack(series), jnp.stack(by_integral))
 
 
 def _log_series(a: Array, factor: Callable[[Array], Array], terms: int) -> Array:
