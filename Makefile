@@ -16,11 +16,14 @@ lint: $(READY)
 	$(BIN)/mypy
 
 benchmark: $(READY)
+	$(BIN)/pip install --quiet --editable '.[benchmark]'
 	$(BIN)/python benchmarks/many_datasets.py
 	$(BIN)/python benchmarks/one_dataset.py
+	$(BIN)/python benchmarks/observed_data.py
 
 sweep: $(READY)
 	$(BIN)/python benchmarks/sweep.py
+	$(BIN)/python benchmarks/partial_sweep.py
 
 $(READY): pyproject.toml
 	$(PYTHON) -m venv .venv

@@ -48,7 +48,7 @@ def test_columns_as_users_hold_them():
 @pytest.mark.parametrize("how", ["stacked", "list", "vmap"])
 def test_a_batch_gives_each_dataset_its_own_verdict(how, x64):
     times, failed, weights, entry = (np.vstack([a, a[:2]]) for a in (TIMES, FAILED, WEIGHTS, ENTRY))
-    failed[3], entry[4, 7] = False, 99
+    failed[3], failed[4, 7], entry[4, 7] = False, True, 99
     if how == "stacked":
         fits = with_late_entry(jm.fit_many, times, failed, weights, entry)
     elif how == "vmap":

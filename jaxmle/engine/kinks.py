@@ -50,7 +50,8 @@ def settled(
             for known, flag in zip((on_kink, on_cliff, level), flags, strict=True)
         )
 
-    _, slope, hessian = linalg.derivatives(problem.loss, theta, jnp.eye(layout.size))
+    loss, slope, hessian = linalg.derivatives(problem.loss, theta, jnp.eye(layout.size))
+    status = jnp.where((status <= Status.BOUNDARY) & ~(loss < jnp.inf), Status.NOT_CONVERGED, status)
     if is_cusp:
         hessian = _with_expected_bends(family, evidence, theta, hessian, kinked)
     pinned = (heading != 0) | level | (on_kink & (not is_cusp))

@@ -54,7 +54,12 @@ def reviewed(
     exact = evidence.parts.exact
     has_density = exact is not None and not family.discrete and jnp.any(exact.weights > 0)
     unsettled = (status == Status.NOT_IDENTIFIED) | (status == Status.NOT_CONVERGED)
-    is_spike = has_density & (lower <= upper) & unsettled & some(_travelled(problem, view) != 0)
+    # That never ends if it must put a density there, or all its probability in a closed interval.
+    narrows, intervals = has_density, evidence.parts.intervals
+    if intervals is not None and not (family.discrete or family.abrupt):
+        is_closed = jnp.isfinite(intervals.upper - intervals.data)
+        narrows |= jnp.any(is_closed) & jnp.all(intervals.weights >= 0)
+    is_spike = narrows & (lower <= upper) & unsettled & some(_travelled(problem, view) != 0)
     is_certain = ~jnp.asarray(has_density) & (jnp.abs(view.loss) * evidence.size < 1e-9)
 
     hopeless = ran | left | is_spike | (is_certain & (status != Status.BOUNDARY))

@@ -125,10 +125,6 @@ def search(
             code == ending.code, (ending.status, ending.heading), (status, heading)
         )
 
-    if not exact:
-        status = jnp.where(
-            (status <= Status.BOUNDARY) & ~(loss < jnp.inf), Status.NOT_CONVERGED, status
-        )
     has_error = (status <= Status.BOUNDARY) & (heading == 0) & posed.valid
     path = descent.path
     return Solution(

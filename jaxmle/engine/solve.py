@@ -31,16 +31,16 @@ def solve(plan: Plan, task: Task) -> Solution:
         starts = family_starts(family, evidence, problem, task.init, plan.displace)
     starts = jnp.where(posed.valid, starts, jnp.nan)
 
+    bounded = evidence is not None and evidence.parts is not None
     from_start = functools.partial(search, plan, posed, endings, task.tol, task.max_steps)
     if not starts.size:
         solution = _evaluate(plan, posed)
     elif len(starts) == 1:
         solution = from_start(starts[0])
     else:
-        bounded = evidence is not None and evidence.parts is not None
         solution = _best(lax.map(from_start, starts), endings, bounded)
     for ending in endings:
-        solution = _or_limit(solution, ending, problem.size)
+        solution = _or_limit(solution, ending, problem.size, bounded)
     if isinstance(family, Family) and evidence and starts.size:
         layout = Layout.of(family, task.known)
         params = family.canonical(layout.unflatten(solution.theta) | evidence.known)
@@ -73,13 +73,18 @@ def _best(searches: Solution, endings: list[Ending], bounded: bool) -> Solution:
     return jax.tree.map(lambda column: column[index], searches)
 
 
-def _or_limit(solution: Solution, ending: Ending, size: Array) -> Solution:
-    """The fit in a limit, if the search ran to it, or found a maximum that is lower."""
+def _or_limit(solution: Solution, ending: Ending, size: Array, bounded: bool) -> Solution:
+    """The fit in a limit, if the search ran to it, or ended lower."""
     limiting = ending.limiting
     if limiting is None:
         return solution
-    higher = limiting.gap(-solution.loglik / solution.n_obs, size) > 1
-    higher &= (solution.status <= Status.BOUNDARY) & (not limiting.last_resort)
+    height, is_known = solution.loglik, solution.status <= Status.BOUNDARY
+    if bounded:  # a search that levelled off without a maximum has little left to gain
+        is_level = ~is_known & (solution.ending == 0) & (solution.distance < 0.05)
+        is_level &= solution.status != Status.NOT_CONVERGED
+        height, is_known = height + jnp.where(is_level, 10 * solution.distance**2, 0), is_known | is_level
+    higher = is_known & (limiting.gap(-height / solution.n_obs, size) > 1)
+    higher &= not limiting.last_resort
     at_limit = solution._replace(
         theta=limiting.theta,
         cov=limiting.cov,
