@@ -40,7 +40,9 @@ def test_columns_as_users_hold_them():
     frame = pd.concat([frame, frame.iloc[:2]], ignore_index=True).convert_dtypes()
     frame.loc[20, "t"] = frame.loc[21, "f"] = pd.NA
     columns = [frame[["t"]], frame.f, frame.w, frame.e]
-    assert with_late_entry(jm.fit, *columns, missing="drop").params["rate"] == pytest.approx(RATES[0])
+    assert with_late_entry(jm.fit, *columns, missing="drop").params["rate"] == pytest.approx(
+        RATES[0]
+    )
     with pytest.raises(jm.DataError, match="2 missing values .* position 20"):
         with_late_entry(jm.fit, *columns)
 

@@ -6,6 +6,7 @@ import pytest
 from catalogue import CATALOGUE, scaled
 from edge_cases import EXTREMES, LIMITS, TIES, TRIALS
 from numpy.testing import assert_allclose, assert_array_equal
+from partial_sweep import log_likelihood
 from scipy import special, stats
 from test_own_families import Maxwell
 
@@ -218,6 +219,31 @@ def test_a_batch_equals_its_single_fits(subject):
             assert median == pytest.approx(alone.quantile(0.5), rel=1e-6)
         else:
             assert np.isnan(median)
+
+
+def test_censored_and_truncated_data_reach_a_maximum_of_scipys_likelihood(subject):
+    """Half the rows have a window, and a third are in bins, the outer two of them open."""
+    x, peer, place = subject.x[:120], subject.entry.scipy(subject.truth), np.arange(120)
+    first, last = (-np.inf, np.inf) if subject.family.period is None else peer.ppf([0, 1])
+    edges = np.r_[first, np.unique(peer.ppf([0.2, 0.5, 0.8])), last]
+    bins = np.searchsorted(edges, x)
+    lower, upper = np.where(place % 3, x, edges[[bins - 1, bins]])
+    low, high = np.where(place % 2, peer.ppf([[0.1], [0.95]]), [[first], [last]])
+    rows = np.array([lower, upper, low, high, 3 + place % 4])[:, (low < x) & (x <= high)]
+    fit = subject.refit(jm.Censored(*rows[:2]), truncate=rows[2:4], weights=rows[4])
+    assert fit.status == jm.Status.CONVERGED
+
+    def scipys(moves):
+        moved = {name: fit.params[name] + move for name, move in zip(fit.free, moves, strict=True)}
+        return log_likelihood(subject.entry, fit.params | moved, *rows)
+
+    # One standard error along any axis of the covariance costs a half.
+    axes = 0.02 * np.linalg.cholesky(fit.cov).T
+    top, around = scipys(0 * axes[0]), np.array([[scipys(a), scipys(-a)] for a in axes])
+    assert fit.loglik == pytest.approx(top, rel=1e-10)
+    assert not (around > top + 1e-9).any()
+    if not subject.family.kinks:
+        assert_allclose(top - around.mean(axis=1), 0.02**2 / 2, rtol=0.01)
 
 
 def test_a_value_on_an_end_of_the_support(subject):

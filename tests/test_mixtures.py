@@ -93,7 +93,9 @@ def test_censored_components_with_fixed_weights():
 
     def loss(logs):
         peer, times = stats.expon(0, np.exp(-logs)), data.lower[:, None]
-        return -np.log(np.where(failed[:, None], peer.pdf(times), peer.sf(times)) @ [0.3, 0.7]).sum()
+        return -np.log(
+            np.where(failed[:, None], peer.pdf(times), peer.sf(times)) @ [0.3, 0.7]
+        ).sum()
 
     best = optimize.minimize(loss, np.log([0.05, 1]), method="Nelder-Mead", tol=1e-10)
     assert_allclose(fit.params["rate"], np.exp(best.x), rtol=1e-6)

@@ -12,6 +12,8 @@ from numpy.testing import assert_allclose
 from scipy import stats
 
 import jaxmle as jm
+from jaxmle.data.sample import Sample
+from jaxmle.plot import survival
 
 X = np.random.default_rng(0).gamma(2.5, 2.0, 30)
 
@@ -107,6 +109,63 @@ def test_mass_is_averaged_over_unequal_trials():
     fit = jm.fit("binomial", [0, 2, 6], fixed={"trials": trials})
     k, mass = jm.plot.fit(fit).axes[0].lines[0].get_data()
     assert_allclose(mass, stats.binom.pmf(k, trials[:, None], 0.5).mean(0))
+
+
+def heights_at(line, x):
+    """Of a curve with steps, just after each x."""
+    return np.interp(np.add(x, 1e-12), *line.get_data())
+
+
+def test_right_censored_data_is_kaplan_and_meiers_curve():
+    failed = np.arange(30) % 3 > 0
+    fit = jm.fit("exponential", jm.Censored.right(X, failed))
+    steps, curve = jm.plot.fit(fit).axes[0].lines
+    peer = stats.ecdf(stats.CensoredData.right_censored(X, ~failed)).sf
+    assert_allclose(heights_at(steps, X), peer.evaluate(X), atol=1e-9)
+    assert_allclose(curve.get_ydata(), np.exp(-fit.params["rate"] * curve.get_xdata()))
+
+
+@pytest.mark.parametrize(
+    ("lower", "upper", "window", "expected"),
+    [
+        # At risk: 2 at time 1, then 3 at time 2.
+        ([1, 2, 3, 3], [1, 2, np.inf, 3], ([0, 0, 1.5, 1.5], [np.inf] * 4), [1 / 2, 1 / 3, 1 / 6]),
+        # The same backwards: 1 of 3 is at 3, and 1 of the 3 that could be 2 is.
+        ([1, 1, 2, 3], [1, 1, 2, 3], ([0] * 4, [2.5, 9, 9, 9]), [5 / 9, 1 / 3, 0]),
+        # p1 p2² p3 (p1 + p2) is highest at 4/15, 8/15 and 1/5.
+        ([1, 2, 2, 3, 0], [1, 2, 2, 3, 2], None, [11 / 15, 1 / 5, 0]),
+    ],
+)
+def test_the_nonparametric_curve_by_hand(lower, upper, window, expected):
+    window = window and tuple(np.array(window, float))
+    sample = Sample(np.array(lower, float), np.ones(len(lower)), {}, np.array(upper, float), window)
+    x, heights, _ = survival.estimate(sample)
+    assert_allclose(heights[np.isin(x, [1, 2, 3])], expected, atol=1e-6)
+
+
+def test_bins_are_bars():
+    [ax] = jm.plot.fit(jm.fit("exponential", jm.Binned([-np.inf, 1, 4, np.inf], [5, 3, 2]))).axes
+    bars = [(bar.get_x(), bar.get_width(), bar.get_height()) for bar in ax.patches]
+    assert_allclose(bars, [(0, 1, 0.5), (1, 3, 0.1)])
+    assert "2 in open bins" in ax.get_xlabel()
+
+
+def test_a_truncated_density_is_conditional_on_its_window():
+    fit = jm.fit("exponential", X + 3, truncate=(3, None))
+    x, density = jm.plot.fit(fit).axes[0].lines[0].get_data()
+    assert_allclose(density, stats.expon.pdf(x, 3, X.mean()), rtol=1e-6)
+
+
+def test_a_mixture_shows_its_components():
+    fit = jm.fit(jm.mixture("normal", 2), [0, 1, 2, 3, 50, 52, 54])
+    whole, *components = jm.plot.fit(fit).axes[0].lines
+    x = whole.get_xdata()
+    terms = [
+        4 / 7 * stats.norm.pdf(x, 1.5, 1.25**0.5),
+        3 / 7 * stats.norm.pdf(x, 52, (8 / 3) ** 0.5),
+    ]
+    assert_allclose([line.get_ydata() for line in components], terms, atol=1e-7)
+    assert_allclose(whole.get_ydata(), sum(terms), atol=1e-7)
 
 
 def test_a_custom_model_of_one_variable():

@@ -57,10 +57,35 @@ def stored_fits():
     }
 
 
-@pytest.mark.parametrize("source", ["now", "format_1.pickle"])
-def test_stored_fits_open_whole(source):
+def stored_partial_fits():
+    data = jm.Censored.right([2, 3, 7], [1, 1, 0])
+    return {
+        "censored": jm.fit("exponential", data, truncate=(1, None)),
+        "zeros": jm.fit(jm.zero_inflated("exponential"), [0, 0, 0, 1, 2, 3, 6, 8]),
+        "mixture": jm.fit(jm.mixture("normal", 2), [0, 1, 2, 50, 52, 54]),
+    }
+
+
+def opened(source, make):
     path = Path(__file__).parent / "stored" / source
-    fits = pickle.loads(pickle.dumps(stored_fits()) if source == "now" else path.read_bytes())
+    return pickle.loads(pickle.dumps(make()) if source == "now" else path.read_bytes())
+
+
+@pytest.mark.parametrize("source", ["now", "format_2.pickle"])
+def test_stored_partial_fits_open_whole(source):
+    fits = opened(source, stored_partial_fits)
+    assert fits["censored"].params["rate"] == pytest.approx(2 / 9)
+    [ax] = jm.plot.fit(fits["censored"]).axes
+    assert "1 censored" in ax.get_legend().texts[0].get_text()
+    assert "truncation" in ax.get_ylabel()
+    assert fits["zeros"].cdf(0) == pytest.approx(3 / 8)
+    assert fits["mixture"].model == jm.mixture("normal", 2)
+    assert fits["mixture"].params["loc"] == pytest.approx([1, 52])
+
+
+@pytest.mark.parametrize("source", ["now", "format_1.pickle", "format_2.pickle"])
+def test_stored_fits_open_whole(source):
+    fits = opened(source, stored_fits)
     one = fits["one"]
     assert one.params == pytest.approx({"p": 0.45, "trials": 10})
     assert one.se["p"] == pytest.approx(np.sqrt(0.45 * 0.55 / 40))

@@ -51,7 +51,9 @@ def settled(
         )
 
     loss, slope, hessian = linalg.derivatives(problem.loss, theta, jnp.eye(layout.size))
-    status = jnp.where((status <= Status.BOUNDARY) & ~(loss < jnp.inf), Status.NOT_CONVERGED, status)
+    status = jnp.where(
+        (status <= Status.BOUNDARY) & ~(loss < jnp.inf), Status.NOT_CONVERGED, status
+    )
     if is_cusp:
         hessian = _with_expected_bends(family, evidence, theta, hessian, kinked)
     pinned = (heading != 0) | level | (on_kink & (not is_cusp))

@@ -30,7 +30,9 @@ def has_run_away(family: Family, evidence: Evidence, problem: Problem, view: Vie
 
 def is_creeping(family: Family, evidence: Evidence, view: View) -> Array:
     """Is the search in a level valley, with nearly all the probability outside the windows?"""
-    log_mass = _likeliest(family, evidence, view) + jnp.log(jnp.ptp(evidence.rows.x) + family.discrete)
+    log_mass = _likeliest(family, evidence, view) + jnp.log(
+        jnp.ptp(evidence.rows.x) + family.discrete
+    )
     return (log_mass < jnp.log(0.01)) & (view.distance(evidence.size) < 0.02)
 
 

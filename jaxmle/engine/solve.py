@@ -82,7 +82,10 @@ def _or_limit(solution: Solution, ending: Ending, size: Array, bounded: bool) ->
     if bounded:  # a search that levelled off without a maximum has little left to gain
         is_level = ~is_known & (solution.ending == 0) & (solution.distance < 0.05)
         is_level &= solution.status != Status.NOT_CONVERGED
-        height, is_known = height + jnp.where(is_level, 10 * solution.distance**2, 0), is_known | is_level
+        height, is_known = (
+            height + jnp.where(is_level, 10 * solution.distance**2, 0),
+            is_known | is_level,
+        )
     higher = is_known & (limiting.gap(-height / solution.n_obs, size) > 1)
     higher &= not limiting.last_resort
     at_limit = solution._replace(
