@@ -38,7 +38,7 @@ def seeds(mixture: Mixture, evidence: Evidence) -> Array:
     ranks = jnp.zeros_like(rows.x).at[order].set((weights.cumsum() - weights / 2) / rows.total)
     spans = (rows.x - rows.x.min()) / jnp.ptp(rows.x)
 
-    def seed(centres: Array, widths: Array, by_value: Array, jitter: Array) -> Array:
+    def seed(centres: Any, widths: Any, by_value: Any, jitter: Any) -> Array:
         gaps = (jnp.where(by_value, spans, ranks) - centres[:, None]) / widths[:, None]
         shares = jax.nn.softmax(-(gaps**2) / 2 - jnp.log(widths)[:, None], axis=0)
         estimate = functools.partial(_estimate, mixture, evidence, jitter)

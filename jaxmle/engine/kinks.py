@@ -133,7 +133,7 @@ def _best_kink(
 
     indices = np.flatnonzero(kinked)
     places = jnp.stack([candidates(int(index)) for index in indices])
-    moves = np.repeat(indices, places.shape[1]), places.ravel()
+    moves = jnp.repeat(indices, places.shape[1]), places.ravel()
     best = lax.scan(attempt, (theta, problem.loss(theta)), moves)[0][0]
     return best, jnp.all(best == theta) | verdict.is_bracketed(problem, best, 10 * tol)
 

@@ -84,8 +84,8 @@ def pose_family(family: Family, evidence: Evidence, bounds: Mapping[str, Any]) -
         return sum(strays, -mean_log_prob({**free, **known, **rest}))
 
     def unit(theta: Array) -> Array:
-        stated = family.units(params(theta)).items()
-        stated = {k: rows.mean(v) if varies(family, k, v) else v for k, v in stated}
+        stated = family.units(params(theta))
+        stated = {k: rows.mean(v) if varies(family, k, v) else v for k, v in stated.items()}
         return layout.flatten(layout.unflatten(_plain_unit(layout, theta)) | stated)
 
     def variances(theta: Array) -> Array | None:

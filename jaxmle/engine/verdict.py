@@ -77,6 +77,9 @@ def _diagnose(problem: Problem, view: View, best: Array, arrived: Array, tol: Ar
     else:
         room = margin(problem, theta, tol)
         to_limit = jnp.sign(limits.side(theta - room) + limits.side(theta + room))
+        # Where the unit shrinks with the room that is left, no margin reaches the limit.
+        has_run = limits.slope(theta) < 1e-10 * limits.slope(problem.start)
+        to_limit = jnp.where(has_run, jnp.sign(theta - problem.start).astype(int), to_limit)
     at_limit = jnp.where(to_limit < 0, limits.low, jnp.where(to_limit > 0, limits.high, theta))
 
     findings = [(Status.BOUNDARY, arrived * to_limit)]

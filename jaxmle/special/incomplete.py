@@ -139,7 +139,8 @@ def beta_tails(a: ArrayLike, b: ArrayLike, x: ArrayLike, y: ArrayLike) -> Pair:
 def _beta_tail(shapes: list[Array], x: Array, y: Array, near: Array, lower: Array) -> Array:
     """The log of one tail, its slope in logit x, and the slope of the log of that slope."""
     # The upper tail is the lower one of the mirror image.
-    a, b, x, y = (jnp.where(lower, *pair) for pair in [shapes, shapes[::-1], (x, y), (y, x)])
+    a, b = shapes
+    a, b, x, y = (jnp.where(lower, one, other) for one, other in [(a, b), (b, a), (x, y), (y, x)])
 
     small = jnp.where(near, x, 0.0)
     terms, rise = jax.jvp(lambda x: _log_series(a, lambda n: (n - b) * x, 60), [small], [small])
