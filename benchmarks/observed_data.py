@@ -23,7 +23,8 @@ def race(title, fitters, data, loglik):
     """The first fitter is ours. A peer that takes over two seconds is timed only once."""
     first = {name: seconds(fit, data) for name, fit in fitters.items()}
     quick = [name for i, name in enumerate(fitters) if not i or first[name] < 2]
-    rounds = [[warm_seconds(fitters[name], data) for name in quick] for _ in range(7)]
+    count = 31 if len(np.ravel(data)) < 1000 else 7
+    rounds = [[warm_seconds(fitters[name], data) for name in quick] for _ in range(count)]
     warm = first | dict(zip(quick, np.median(rounds, axis=0), strict=True))
     scores = {name: loglik(fit(data)) for name, fit in fitters.items()}
     assert scores["jaxmle"] >= max(scores.values()) - 1e-8, scores

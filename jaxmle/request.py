@@ -243,7 +243,8 @@ def checked(plan: Plan, task: Task) -> Task:
     if unused.any():
         task = task._replace(sample=sample.map_rows(lambda rows: rows[~unused], length))
         positions = np.flatnonzero(~unused)
-    enforce(data_rules(plan.model, task), task.known | task.sample.quoted(), positions)
+    if broken := [rule for rule in data_rules(plan.model, task) if np.count_nonzero(rule.broken)]:
+        enforce(broken, task.known | task.sample.quoted(), positions)
     return task
 
 

@@ -60,8 +60,8 @@ class Fit:
         """One fit, or a stacked batch."""
         free = tuple(Layout.of(plan.model, task.known).free)
         task = task._replace(
-            tol=np.broadcast_to(task.tol, solution.status.shape),
-            max_steps=np.broadcast_to(task.max_steps, solution.status.shape),
+            tol=np.full(solution.status.shape, task.tol),
+            max_steps=np.full(solution.status.shape, task.max_steps),
         )
         return Fit(plan.model, free, plan.drop_missing, None, solution, task.fixed, task)._locked()
 

@@ -90,7 +90,7 @@ def _open_unless(values: Any, observed: Any, infinity: float) -> tuple[Any, Any]
     """The values, and their other ends. A row that lacks its value or its flag is missing."""
     values, observed = _paired({"values": values, "observed flags": observed})
     xp, unclear = namespace(values, observed), (observed != 0) & (observed != 1)
-    if not is_traced(unclear):
+    if not is_traced(unclear) and unclear.any():
         advice = "Use True or 1 for an exact value, and False or 0 for a censored one."
         rule = Rule(unclear & (observed == observed), "ambiguous", advice, "observed flags")
         enforce([rule], {"observed flags": observed})
@@ -101,8 +101,9 @@ def _open_unless(values: Any, observed: Any, infinity: float) -> tuple[Any, Any]
 
 def _paired(named: dict[str, Any]) -> tuple[Any, Any]:
     first, second = (as_array(values, what) for what, values in named.items())
-    if first.shape != second.shape:
-        first, second = _squeezed(first), _squeezed(second)
+    if first.shape == second.shape:
+        return first, second
+    first, second = _squeezed(first), _squeezed(second)
     if first.ndim and second.ndim and first.shape != second.shape:
         raise DataError(
             f"The {' and '.join(named)} must have one shape, not {first.shape} and {second.shape}."

@@ -118,7 +118,7 @@ def _seen(domain: Domain, sample: Sample) -> tuple[Any, Any]:
     return domain.tidied(lower, upper)
 
 
-def split(domain: Domain, sample: Sample, drop_missing: bool) -> Parts:
+def split(domain: Domain, sample: Sample, drop_missing: bool, is_checked: bool = False) -> Parts:
     """Parts that still have a place for every row, with zero weight where it is in another part.
 
     A row that breaks an interval rule becomes an exact NaN, which the engine refuses in turn.
@@ -127,7 +127,7 @@ def split(domain: Domain, sample: Sample, drop_missing: bool) -> Parts:
     weights = xp.ones(sample.data.shape) if sample.weights is None else sample.weights
     if drop_missing:
         weights = xp.where(sample.missing_of_family(), 0.0, weights)
-    broken = [rule.broken for rule in interval_rules(domain, sample)]
+    broken = [] if is_checked else [rule.broken for rule in interval_rules(domain, sample)]
     bad = functools.reduce(operator.or_, broken, ~(weights >= 0))
     is_exact = bad | (sample.data == sample.ends[1])
     values = xp.where(bad, np.nan, sample.data)
@@ -141,8 +141,10 @@ def split(domain: Domain, sample: Sample, drop_missing: bool) -> Parts:
         intervals.append(_windows(domain, sample, xp.where(bad, 0.0, weights)))
     if not intervals:
         return Parts(exact, None, False)
-    joined = jax.tree.map(lambda *arrays: xp.concatenate(arrays, axis=-1), *intervals)
-    all_open = xp is np and bool(np.all(joined.upper == np.inf, where=joined.weights != 0))
+    joined = intervals[0]
+    if intervals[1:]:
+        joined = jax.tree.map(lambda *arrays: xp.concatenate(arrays, axis=-1), *intervals)
+    all_open = xp is np and not np.count_nonzero((joined.upper < np.inf) * joined.weights)
     return Parts(exact, joined, sample.window is not None, all_open)
 
 
@@ -160,13 +162,13 @@ def _windows(domain: Domain, sample: Sample, weights: Any) -> Sample:
 def merged(part: Sample, padded_length: Callable[[int], int]) -> Sample | None:
     """The rows that count, in order, with equal ones merged. NumPy only; a batch stays stacked."""
     batch, length = part.weights.shape[:-1], part.weights.shape[-1]
-    if not part.weights.any():
+    [used] = part.weights.reshape(-1, length).any(axis=0).nonzero()
+    if not used.size:
         return None
-    used = np.flatnonzero(part.weights.reshape(-1, length).any(axis=0))
     columns, structure = jax.tree.flatten(part._replace(weights=None))
     weights, *columns = (a.reshape(-1, length).take(used, 1) for a in [part.weights, *columns])
     # A window must not cancel a row, which would then be lost from the count.
-    keys = [key for key in [*columns[:0:-1], weights < 0] if (key != key[:, :1]).any()]
+    keys = [key for key in [*columns[:0:-1], weights < 0] if np.count_nonzero(key != key[:, :1])]
     first = np.where(weights == 0, np.nan, columns[0])  # NaN sorts last
     order = np.lexsort([*keys, first]) if keys else first.argsort()
     order += len(used) * np.arange(len(order))[:, None]

@@ -50,7 +50,7 @@ class Sample(NamedTuple):
         """What messages quote: for a censored row, both of its ends."""
         arrays = self.named() | dict(zip(WINDOW_ENDS, self.window or (), strict=False))
         if self.upper is not None:
-            arrays["data"] = np.stack(self.ends, axis=-1).view("f8,f8")[..., 0]
+            arrays["data"] = np.rec.fromarrays(self.ends)
         return arrays
 
     def map_rows(self, function: Any, length: int) -> "Sample":

@@ -29,10 +29,10 @@ SMALL_JOB_VALUES = 2**13
 CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
-def run_one(plan: Plan, task: Task) -> Solution:
+def run_one(plan: Plan, task: Task, is_checked: bool = False) -> Solution:
     plan = plan.suited_to(task)
     if needs_parts(plan.model, task.sample):
-        task = _in_parts(plan, task, padded_length)
+        task = _in_parts(plan, task, padded_length, is_checked)
     elif isinstance(plan.model, Family):
         task = task._replace(sample=_padded(task.sample))
     with arithmetic():
@@ -148,13 +148,18 @@ def _snug_length(length: int) -> int:
     return _round_up(length, 1 << max(length.bit_length() - 2, 0))
 
 
-def _in_parts(plan: Plan, task: Task, padded: Callable[[int], int]) -> Task:
+def _in_parts(
+    plan: Plan, task: Task, padded: Callable[[int], int], is_checked: bool = False
+) -> Task:
     """The task with its rows sorted by kind and merged, so that each pays for what it needs."""
     assert isinstance(plan.model, Family)
     given = {name: task.fixed[name][..., None] for name in plan.model.given if name in task.fixed}
     with np.errstate(invalid="ignore"):
         parts = split(
-            plan.model.domain(given | task.sample.per_row), task.sample, plan.drop_missing
+            plan.model.domain(given | task.sample.per_row),
+            task.sample,
+            plan.drop_missing,
+            is_checked,
         )
     compact = parts.map(lambda part: merged(part, padded))
     return task._replace(sample=replace(compact, merged=True) if compact.present else parts)

@@ -1,5 +1,7 @@
 """Searches on thinned data, which leave the search on all of it only its last steps."""
 
+import math
+
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
@@ -21,6 +23,7 @@ THINNED_ROWS = 512
 WORTH_THINNING = 16 * THINNED_ROWS
 SCOUT_STEPS, SCOUT_TOL = 100, 1e-3
 FINALISTS = 4
+CPU_SCOUTS = 4  # at a time, so that a slow one holds up few others
 
 
 def scouted_starts(family: Family, evidence: Evidence, task: Task, problem: Problem) -> Array:
@@ -45,7 +48,8 @@ def scouted_starts(family: Family, evidence: Evidence, task: Task, problem: Prob
 
     if not isinstance(family, Mixture):
         return lax.map(scout, problem.start)[0]
-    found, losses, endings = jax.vmap(scout)(seeds(family, evidence))
+    chunk = math.gcd(family.searches, CPU_SCOUTS if jax.default_backend() == "cpu" else 0)
+    found, losses, endings = lax.map(scout, seeds(family, evidence), batch_size=chunk)
     # A collapsed search is the last choice, however high it climbed.
     losses = jnp.where((endings == 1) | jnp.isnan(losses), jnp.finfo(float).max, losses)
     return _best_distinct(found, losses, 1e-4 / problem.size)
