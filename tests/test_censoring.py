@@ -146,6 +146,20 @@ def test_bins_across_ten_orders_of_magnitude():
     assert fit.params == pytest.approx({"mu": np.log(3), "sigma": 5})
 
 
+@pytest.mark.parametrize("survivors", [[0, 2.5, 6], [0, 0, 0]])
+def test_a_weibull_whose_survivors_include_time_zero(survivors):
+    x = np.array([1, 2, 4, *survivors])
+    fit = jm.fit("weibull", jm.Censored.right(x, [1, 1, 1, 0, 0, 0]))
+    logs = np.log(x[x > 0])
+
+    def score(shape):
+        return np.average(logs, weights=np.exp(shape * logs)) - 1 / shape - logs[:3].mean()
+
+    shape = optimize.brentq(score, 0.1, 10, xtol=1e-14)
+    scale = (np.sum(x**shape) / 3) ** (1 / shape)
+    assert fit.params == pytest.approx({"shape": shape, "scale": scale})
+
+
 def test_a_censored_uniform():
     # The density gives (high - low)^-6, and the survivors (high - 5)^3.
     fit = jm.fit("uniform", jm.Censored.right([1, 2, 4, 5, 5, 5], [1, 1, 1, 0, 0, 0]))

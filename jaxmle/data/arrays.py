@@ -29,6 +29,8 @@ def as_array(values: Any, what: str, keep_integers: bool = False) -> Any:
 
     The result may share memory with `values`.
     """
+    if type(values) is np.ndarray and values.dtype == np.float64:
+        return values
     if isinstance(values, jax.core.Tracer):
         array: Any = values
     else:

@@ -1,6 +1,5 @@
 """What a family is fitted to, and the log likelihood that it gives."""
 
-import functools
 import math
 from collections.abc import Callable, Mapping
 from dataclasses import replace
@@ -67,17 +66,10 @@ class Evidence(NamedTuple):
     def mean_log_prob(self, family: Family, for_intervals: Family | None = None) -> MeanLogProb:
         if self.parts is None:
             return _of_values(family, self.rows, self.known)
-        shared = {k: value for k, value in self.known.items() if k not in self.parts.per_row}
-        terms = []
-        for part in self.parts.present:
-            if part is self.parts.exact:
-                rows = Rows(part.data, part.weights)
-                mean = _of_values(family, rows, shared | part.per_row)
-                terms.append((part, functools.partial(_scaled, mean, rows.total)))
-            else:
-                terms.append(
-                    (part, functools.partial(self._of_intervals, for_intervals or family, part))
-                )
+        terms = [
+            self._term(family if part is self.parts.exact else for_intervals or family, part)
+            for part in self.parts.present
+        ]
         return lambda params: sum(_unless_empty(*term, params) for term in terms) / self.rows.total
 
     def log_probs(self, family: Family, part: Sample, params: Params) -> Array:
@@ -88,8 +80,20 @@ class Evidence(NamedTuple):
             return family.log_prob(params, part.data)
         return family.log_between(params, part.data, None if self.parts.all_open else part.upper)
 
-    def _of_intervals(self, family: Family, part: Sample, params: Params) -> Array:
-        return jnp.sum(part.weights * self.log_probs(family, part, params))
+    def _term(self, family: Family, part: Sample) -> tuple[Sample, Callable[[Params], Array]]:
+        """The rows of a part that add to the log likelihood, and what they add."""
+        assert self.parts is not None
+        if part is self.parts.exact:
+            rows = Rows(part.data, part.weights)
+            mean = _of_values(family, rows, self.known | part.per_row)
+            return part, lambda params: rows.total * mean(params)
+        if self.parts.all_open and not (self.parts.truncated or part.per_row):
+            # A row that is open at both ends is certain.
+            inside = part._replace(weights=part.weights * (part.data > -jnp.inf)).filled()
+            survivors = Rows(inside.data, inside.weights)
+            if reduced := family.reduce_survivors(survivors):
+                return inside, lambda params: survivors.total * reduced(params)
+        return part, lambda params: jnp.sum(part.weights * self.log_probs(family, part, params))
 
     def thinned(self, family: Family, most: int) -> "Evidence":
         """Nearly the same evidence, in parts of at most `most` rows."""
@@ -112,10 +116,6 @@ def _of_values(family: Family, rows: Rows, known: Params) -> MeanLogProb:
     if any(varies(family, *item) for item in known.items()):
         return family.row_by_row(rows)
     return family.reduce(rows, known)
-
-
-def _scaled(mean: MeanLogProb, total: Array, params: Params) -> Array:
-    return total * mean(params)
 
 
 def _unless_empty(part: Sample, total: Callable[[Params], Array], params: Params) -> Array:

@@ -1,7 +1,9 @@
 """Ways to miss a maximum that censoring and truncation open up, whatever the family."""
 
+import functools
+
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
 
 from jaxmle.engine.chart import View
 from jaxmle.engine.evidence import Evidence
@@ -11,6 +13,7 @@ from jaxmle.engine.task import Layout
 from jaxmle.engine.verdict import Verdict
 from jaxmle.families.everywhere import beside_limits
 from jaxmle.families.family import Family
+from jaxmle.special.branching import in_any_dataset
 from jaxmle.status import Status
 
 # Rows and windows that are both less likely than this cancel each other's digits.
@@ -45,6 +48,18 @@ def reviewed(
     family: Family, evidence: Evidence, problem: Problem, view: View, verdict: Verdict, ran: Array
 ) -> Verdict:
     """The verdict, or NO_MAXIMUM if the search `ran` away or left the family."""
+    odd = ran | (verdict.status != Status.CONVERGED) | _is_nil(evidence, view)
+    review = functools.partial(_reviewed, family, evidence, problem, view, verdict, ran)
+    return lax.cond(in_any_dataset(odd), review, lambda: verdict)
+
+
+def _is_nil(evidence: Evidence, view: View) -> Array:
+    return jnp.abs(view.loss) * evidence.size < 1e-7
+
+
+def _reviewed(
+    family: Family, evidence: Evidence, problem: Problem, view: View, verdict: Verdict, ran: Array
+) -> Verdict:
     assert evidence.parts is not None
     status, theta, heading = verdict
     at_own_limit = Layout.of(family, evidence.known).limits().side(theta) != 0
@@ -62,7 +77,7 @@ def reviewed(
         is_closed = jnp.isfinite(intervals.upper - intervals.data)
         narrows |= jnp.any(is_closed) & jnp.all(intervals.weights >= 0)
     is_spike = narrows & (lower <= upper) & unsettled & some(_travelled(problem, view) != 0)
-    is_certain = ~jnp.asarray(has_density) & (jnp.abs(view.loss) * evidence.size < 1e-9)
+    is_certain = ~jnp.asarray(has_density) & _is_nil(evidence, view)
 
     hopeless = ran | left | is_spike | (is_certain & (status != Status.BOUNDARY))
     heading = jnp.where(left, heading, _travelled(problem, view))

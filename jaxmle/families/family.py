@@ -159,6 +159,10 @@ class Family(abc.ABC):
         """
         return self.row_by_row(rows)
 
+    def reduce_survivors(self, rows: Rows) -> MeanLogProb | None:
+        """Like `reduce`, for the mean log survival function of values inside the support."""
+        return None
+
     def row_by_row(self, rows: Rows) -> MeanLogProb:
         return lambda params: rows.mean(self.log_prob(params, rows.x))
 

@@ -42,10 +42,14 @@ class Weibull(PowerScale):
         def mean_log_prob(params: Params) -> Array:
             shape = params["shape"]
             z_top = shape * log_ratio(top, params["scale"])
-            hazard = _tilted_moment(0, shape, logs) * jnp.exp(z_top)
+            hazard = _mean_hazard(params, top, logs)
             return jnp.log(shape / top) + (shape - 1) * mean_log + z_top - hazard
 
         return mean_log_prob
+
+    def reduce_survivors(self, rows: Rows) -> MeanLogProb:
+        top, logs = rows.logs()
+        return lambda params: -_mean_hazard(params, top, logs)
 
     def estimate(self, rows: Rows, known: Params) -> Params:
         top, logs = rows.logs()
@@ -60,6 +64,11 @@ class Weibull(PowerScale):
         shape = tamed(math.sqrt(VARIANCE) / logs.deviation(mean_log), -mean_log, rows)
         shape, log_moment = _corrected(shape, logs, mean_log)
         return {"shape": shape, "scale": top * jnp.exp(log_moment / shape)}
+
+
+def _mean_hazard(params: Params, top: Array, logs: Rows) -> Array:
+    shape = params["shape"]
+    return _tilted_moment(0, shape, logs) * jnp.exp(shape * log_ratio(top, params["scale"]))
 
 
 @functools.partial(jax.custom_jvp, nondiff_argnums=[0])
