@@ -7,8 +7,8 @@ import numpy as np
 import jaxmle as jm
 
 rng = np.random.default_rng(0)
-concentration = rng.lognormal(mean=0.0, sigma=0.8, size=300)  # µg/l
-limit = rng.choice([0.6, 1.5], 300)
+concentration = rng.lognormal(mean=0.0, sigma=0.8, size=1000)  # µg/l
+limit = rng.choice([1.0, 2.0], 1000)
 detected = concentration > limit
 reported = np.where(detected, concentration, limit)
 

@@ -82,12 +82,15 @@ def _survival(ax: Axes, fit: Fit, sample: Sample) -> Entries:
         low, high = x[0], min(high, x[0] + fit.model.period)
     first, last = histogram.bulk(x, np.ones(len(x)))
     margin = (last - first or abs(last) or 1) / 20
-    first = max(first - margin, low, fit.model.support[0])
+    floor = max(low, fit.model.support[0])
+    first = floor if first - floor < 5 * margin else first - margin
     grid = np.linspace(first, min(last + margin, high), 500)
 
     # A fall at a value is a step. One that lies somewhere in an interval is a slope across it.
     before = np.where(is_value, np.r_[1, heights[:-1]], heights)
-    [steps] = ax.plot(x.repeat(2), np.c_[before, heights].ravel(), color="0.3", linewidth=1)
+    corners = np.c_[x.repeat(2), np.c_[before, heights].ravel()]
+    lead = [(min(first, x[0]), 1 if is_value[0] else np.nan)]
+    [steps] = ax.plot(*np.r_[lead, corners].T, color="0.3", linewidth=1)
     entries = _fitted(ax, fit, grid, curves.survivals(fit, sample, grid, low, high), False)
     ax.set_xlim(grid[0], grid[-1])
     if heights[-1] < 0.5:  # otherwise heavy censoring would leave the picture empty
