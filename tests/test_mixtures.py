@@ -1,6 +1,7 @@
 """Mixtures and extra zeros, against EM, formulas and scipy."""
 
 import numpy as np
+import optax
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import differentiate, optimize, stats
@@ -63,6 +64,13 @@ def test_the_fitted_distribution(fit):
     assert_allclose(fit.quantile(fit.cdf(x[:3])), x[:3])
     draws = fit.sample(1000, seed=0)
     assert stats.kstest(draws, lambda x: peer.cdf(x[:, None]) @ weight).pvalue > 1e-3
+
+
+def test_another_optimiser_really_climbs(fit):
+    adam = jm.fit(TWO, X, optimizer=optax.adam(0.05), trace=True)
+    assert adam.trace.loglik[0] < fit.loglik - 1
+    assert_params(adam, fit.params)
+    assert_allclose(adam.trace.params["weight"].sum(axis=1), 1)
 
 
 def test_ties_do_not_draw_a_component_onto_them():

@@ -166,6 +166,10 @@ def test_a_mixture_shows_its_components():
     ]
     assert_allclose([line.get_ydata() for line in components], terms, atol=1e-7)
     assert_allclose(whole.get_ydata(), sum(terms), atol=1e-7)
+    weight, loglik = jm.plot.likelihood(fit, params="weight[0]").axes[0].lines[0].get_data()
+    inside = (weight > 0.01) & (weight < 0.99)
+    change = 4 * np.log(weight[inside] * 7 / 4) + 3 * np.log((1 - weight[inside]) * 7 / 3)
+    assert_allclose(loglik[inside], fit.loglik + change)
 
 
 def test_a_custom_model_of_one_variable():

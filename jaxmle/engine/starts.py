@@ -114,9 +114,11 @@ def family_starts(
     def prepare(best: Array, start: Array, held: Array) -> Array:
         # A start lies on a limit only when the data drive it there, and then it stays.
         degenerate = some(layout.limits().side(best) != 0)
-        if displace and parts is None:  # with parts, no estimate is the answer
+        if displace and parts is None:
             degenerate |= ~jnp.isfinite(problem.loss(best)) & family.closed_form
-            start = _displaced(problem, limits.clip(start), held)
+            start = _displaced(problem, limits.clip(start), held, 0.5)
+        elif displace and not family.abrupt:  # not so far as to leave a scouted maximum's hill
+            start = _displaced(problem, limits.clip(start), held, 0.1)
         return jnp.where(degenerate, best, strictly_inside(limits, start, problem.unit))
 
     bests = starts = problem.start
@@ -137,8 +139,8 @@ def _given(family: Family, rows: Rows, known: Params, values: Params) -> Array:
     return completed(Layout.of(family, known), {**start, **values})
 
 
-def _displaced(problem: Problem, theta: Array, held: Array) -> Array:
-    """Half a unit away, or less if that would leave some value outside the support."""
+def _displaced(problem: Problem, theta: Array, held: Array, share: float) -> Array:
+    """That share of a unit away, or less if that would leave some value outside the support."""
 
     def moved(share: Array) -> Array:
         return jnp.where(held, theta, problem.limits.inward(theta, share * problem.unit(theta)))
@@ -146,4 +148,4 @@ def _displaced(problem: Problem, theta: Array, held: Array) -> Array:
     def impossible(share: Array) -> Array:
         return ~jnp.isfinite(problem.loss(moved(share))) & (share > 1e-6)
 
-    return moved(lax.while_loop(impossible, lambda share: share / 4, jnp.array(0.5)))
+    return moved(lax.while_loop(impossible, lambda share: share / 4, jnp.array(share)))

@@ -10,6 +10,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
+from jaxmle.constraints import Simplex
 from jaxmle.engine.compiled import arithmetic
 from jaxmle.engine.pose import pose
 from jaxmle.engine.task import Plan, Task
@@ -79,10 +80,20 @@ def likelihood(fit: Fit, *, params: Sequence[str] | None = None, ax: Any = None)
 def _slice(fit: Fit, task: Task, chosen: list[int]) -> Callable[[np.ndarray], np.ndarray]:
     """The log likelihood at points whose last axis holds the chosen parameters."""
 
+    free = fit._layout.free.values()
+    is_share = np.repeat([isinstance(c, Simplex) for c in free], [c.size for c in free])
+    gives_way = is_share & ~np.isin(np.arange(len(is_share)), chosen)
+
+    def placed(theta: jax.Array, point: jax.Array) -> jax.Array:
+        """A mixture's other weights share what is left of 1, in their fitted proportions."""
+        theta = theta.at[np.array(chosen)].set(point)
+        left = 1 - theta[is_share & ~gives_way].sum()
+        return theta.at[gives_way].multiply(left / theta[gives_way].sum())
+
     @jax.jit
     def at_each(task: Task, points: jax.Array, theta: jax.Array) -> jax.Array:
         posed = pose(Plan(fit.model, None, False), task)
-        thetas = jax.vmap(theta.at[np.array(chosen)].set)(points)
+        thetas = jax.vmap(placed, (None, 0))(theta, points)
         return -posed.n_obs * jax.lax.map(posed.problem.loss, thetas)
 
     def loglik(points: np.ndarray) -> np.ndarray:
