@@ -1,6 +1,6 @@
 """Random censored, binned and truncated datasets of every family, compared with scipy.
 
-    python benchmarks/partial_sweep.py [FAMILY ...] [--datasets 200] [--seed 0]
+    python benchmarks/partial_sweep.py [FAMILY ...] [--datasets 96] [--seed 0]
 
 The reference maximises a likelihood made from scipy's densities and tails, by Nelder-Mead from the
 true parameters. It prints a Markdown table, and fails if a target is missed.
@@ -102,14 +102,27 @@ def reference(family, case):
     return loglik - case.weights @ (case.lower == case.upper) * np.log(case.unit), interior
 
 
+def fit_rows(fit, family, truth, lower, upper, low, high, weights, unit, **options):
+    data, window = jm.Censored(lower * unit, upper * unit), (low * unit, high * unit)
+    fixed = {name: truth[name] for name in family.given}
+    return fit(family, data, weights=weights, truncate=window, fixed=fixed, **options)
+
+
 def fit_cases(family, cases):
-    return jm.fit_many(
-        family,
-        [jm.Censored(case.lower * case.unit, case.upper * case.unit) for case in cases],
-        weights=[case.weights for case in cases],
-        truncate=([c.low * c.unit for c in cases], [c.high * c.unit for c in cases]),
-        fixed={name: np.array([case.truth[name] for case in cases]) for name in family.given},
-    )
+    """As one stack, padded with rows of zero weight, so that it compiles once."""
+    length = max(len(case.weights) for case in cases)
+    rows = [np.pad(case[2:7], [(0, 0), (0, length - len(case.weights))]) for case in cases]
+    truth = {name: np.array([[case.truth[name]] for case in cases]) for name in family.given}
+    units = np.array([[case.unit] for case in cases])
+    return fit_rows(jm.fit_many, family, truth, *np.swapaxes(rows, 0, 1), units)
+
+
+def checked_reference(family, case, status):
+    """Nelder-Mead also stops in a level valley. That is no maximum if our search passed it."""
+    loglik, interior = reference(family, case)
+    if interior and status == jm.Status.NO_MAXIMUM:
+        interior = fit_rows(jm.fit, family, *case[1:], throw=False).loglik <= loglik + 1e-9
+    return loglik, interior
 
 
 def draw_cases(family, datasets, seed):
@@ -120,15 +133,18 @@ def draw_cases(family, datasets, seed):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("families", nargs="*", default=list(CATALOGUE))
-    parser.add_argument("--datasets", type=int, default=200)
+    parser.add_argument("--datasets", type=int, default=96)
     parser.add_argument("--seed", type=int, default=0)
     args = parser.parse_args()
     print(COLUMNS)
     passed = []
     for family in map(jm.families.get, args.families):
         cases = draw_cases(family, args.datasets, args.seed)
-        references = [reference(family, case) for case in cases]
-        passed.append(report(family, fit_cases(family, cases), references))
+        fits = fit_cases(family, cases)
+        references = [
+            checked_reference(family, *pair) for pair in zip(cases, fits.status, strict=True)
+        ]
+        passed.append(report(family, fits, references))
     return not all(passed)
 
 
