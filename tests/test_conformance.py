@@ -224,7 +224,10 @@ def test_a_batch_equals_its_single_fits(subject):
 def test_censored_and_truncated_data_reach_a_maximum_of_scipys_likelihood(subject):
     """Half the rows have a window, and a third are in bins, the outer two of them open."""
     x, peer, place = subject.x[:120], subject.entry.scipy(subject.truth), np.arange(120)
-    first, last = (-np.inf, np.inf) if subject.family.period is None else peer.ppf([0, 1])
+    first, last = -np.inf, np.inf
+    if subject.family.period is not None:
+        first, last = subject.truth["loc"] - np.pi, subject.truth["loc"] + np.pi
+        x = first + (x - first) % subject.family.period
     edges = np.r_[first, np.unique(peer.ppf([0.2, 0.5, 0.8])), last]
     bins = np.searchsorted(edges, x)
     lower, upper = np.where(place % 3, x, edges[[bins - 1, bins]])
