@@ -93,8 +93,11 @@ def sweep(family, datasets, checked, seed):
     return report(family, fit_cases(family, cases), references)
 
 
-def report(family, fits, references):
-    """Print a row of the table, and say whether it meets the targets."""
+def report(family, fits, references, must_finish=True):
+    """Print a row of the table, and say whether it meets the targets.
+
+    Unless it `must_finish`, a search may be left unfinished where scipy finds no maximum either.
+    """
     (best, interior), checked = np.array(references).T, len(references)
     converged, status = fits.converged[:checked], fits.status[:checked]
     shortfall = (best - fits.loglik[:checked])[converged].max()
@@ -104,6 +107,8 @@ def report(family, fits, references):
     unfinished = counts[jm.Status.NOT_CONVERGED] + counts[jm.Status.INVALID_DATA]
     cells = [*counts[:2], none, unfinished, len(best), f"{max(shortfall, 0):.0e}", denied]
     print(f"| `{family.name}` | {' | '.join(map(str, cells))} |".replace("0e+00", "0"), flush=True)
+    if not must_finish:
+        unfinished = np.sum((status >= jm.Status.NOT_CONVERGED) & (interior > 0))
     return shortfall <= SHORTFALL and unfinished <= len(fits) / 1000 and not denied
 
 
