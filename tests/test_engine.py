@@ -1,5 +1,8 @@
 """Families with no closed form, optimisers of every kind, and the keywords that steer them."""
 
+import subprocess
+import sys
+
 import jax
 import jax.numpy as jnp
 import mpmath as mp
@@ -175,3 +178,20 @@ def test_newton_alone_minimises_rosenbrock(x64):
     for _ in range(50):
         params, state = step(params, state)
     assert_allclose(list(params.values()), 1, rtol=1e-10)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux limits a process's mappings")
+def test_solvers_are_freed_before_the_process_runs_out_of_mappings():
+    program = """if True:
+        import numpy as np, jaxmle as jm
+        from jaxmle.engine import compiled
+
+        def mappings_after(family):
+            jm.fit(family, np.arange(10_000.0))
+            return len(open("/proc/self/maps").readlines())
+
+        first = mappings_after("normal")
+        compiled.MOST_MAPPINGS = first - 1
+        print(mappings_after("exponential") < first)
+    """
+    assert subprocess.check_output([sys.executable, "-c", program], text=True).strip() == "True"

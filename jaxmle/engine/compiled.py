@@ -3,9 +3,12 @@
 import contextlib
 import enum
 import functools
+import gc
+import sys
 import types
 from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 import jax
@@ -15,7 +18,10 @@ from jaxmle.engine.search import Solution
 from jaxmle.engine.solve import solve, solve_chunks
 from jaxmle.engine.task import Plan
 
-SOLVERS_KEPT = 128
+SOLVERS_KEPT = 256
+# XLA maps memory for each kernel, thousands of times for a large program, and aborts the process
+# when Linux refuses: by default, at 65,530 mappings.
+MOST_MAPPINGS = 45_000
 
 
 class Effort(enum.Enum):
@@ -73,10 +79,15 @@ def is_transformed() -> bool:
     return transformed
 
 
-def solver(plan: Plan, effort: Effort, chunk: int | None = None) -> Callable[..., Solution]:
-    """`solve` under `jit`, or with a `chunk` size, `solve_chunks`."""
+def solver(
+    plan: Plan, effort: Effort, chunk: int | None = None, shapes: Hashable = None
+) -> Callable[..., Solution]:
+    """`solve` under `jit`, or with a `chunk` size, `solve_chunks`.
+
+    `shapes` tells apart the programs of one plan, so that each is counted and dropped by itself.
+    """
     key = _Key(_fingerprint(plan.optimizer), plan._replace(optimizer=None), plan)
-    return _solver(key, effort, chunk)
+    return _solver(key, effort, chunk, shapes)
 
 
 @dataclass(frozen=True)
@@ -87,7 +98,13 @@ class _Key:
 
 
 @functools.lru_cache(SOLVERS_KEPT)
-def _solver(key: _Key, effort: Effort, chunk: int | None) -> Callable[..., Solution]:
+def _solver(key: _Key, effort: Effort, chunk: int | None, _: Hashable) -> Callable[..., Solution]:
+    if (
+        sys.platform == "linux"
+        and Path("/proc/self/maps").read_bytes().count(b"\n") > MOST_MAPPINGS
+    ):
+        _solver.cache_clear()
+        gc.collect()
     function = functools.partial(solve, key.plan)
     if chunk is not None:
         function = functools.partial(solve_chunks, key.plan, chunk)

@@ -36,7 +36,7 @@ def run_one(plan: Plan, task: Task, is_checked: bool = False) -> Solution:
     elif isinstance(plan.model, Family):
         task = task._replace(sample=_padded(task.sample))
     with arithmetic():
-        return _to_numpy(solver(plan, _effort(task))(task))
+        return _to_numpy(solver(plan, _effort(task), None, _row_shapes(task, 0))(task))
 
 
 def run_stacked(plan: Plan, task: Task) -> tuple[Solution, Task]:
@@ -58,7 +58,8 @@ def run_stacked(plan: Plan, task: Task) -> tuple[Solution, Task]:
 def _run_blocks(plan: Plan, task: Task) -> tuple[Solution, Task]:
     count, (chunk, block) = task.datasets, chunk_and_block(plan, task)
     share = _round_up(math.ceil(count / _round_up(math.ceil(count / block), CORES)), chunk)
-    solve, device = solver(plan, _effort(task), chunk), jax.default_device.value
+    solve = solver(plan, _effort(task), chunk, _row_shapes(task, 1))
+    device = jax.default_device.value
     firsts = range(0, count, share)
     copy = task.map_datasets(lambda stack: _room(stack, firsts[-1] + block))
 
@@ -102,6 +103,10 @@ def chunk_and_block(plan: Plan, task: Task) -> tuple[int, int]:
 
 def _effort(task: Task) -> Effort:
     return Effort.QUICK if _values(task) <= SMALL_JOB_VALUES else Effort.FULL
+
+
+def _row_shapes(task: Task, batch_axes: int) -> tuple[Any, ...]:
+    return tuple(leaf.shape[batch_axes:] for leaf in jax.tree.leaves(task.sample))
 
 
 def _values(task: Task) -> int:
