@@ -39,7 +39,8 @@ class Censored(_Arrays):
     """
 
     def __init__(self, lower: Any, upper: Any) -> None:
-        self.lower, self.upper = _paired({"lower ends": lower, "upper ends": upper})
+        ends = as_array(lower, "lower ends"), as_array(upper, "upper ends")
+        self.lower, self.upper = _paired(*ends, "lower and upper ends")
 
     @classmethod
     def right(cls, times: Any, observed: Any) -> Self:
@@ -53,7 +54,7 @@ class Censored(_Arrays):
 
     def sample(self) -> Sample:
         """With no interval among them, these are plain values, for which closed forms hold."""
-        plain = not is_traced(self) and np.array_equal(self.lower, self.upper)
+        plain = not is_traced(self) and not np.count_nonzero(self.lower != self.upper)
         return Sample(self.lower, None, {}, None if plain else self.upper)
 
 
@@ -88,26 +89,26 @@ class Binned(_Arrays):
 
 def _open_unless(values: Any, observed: Any, infinity: float) -> tuple[Any, Any]:
     """The values, and their other ends. A row that lacks its value or its flag is missing."""
-    values, observed = _paired({"values": values, "observed flags": observed})
-    xp, unclear = namespace(values, observed), (observed != 0) & (observed != 1)
-    if not is_traced(unclear) and unclear.any():
+    flags = as_array(observed, "observed flags", keep_integers=True)
+    values, flags = _paired(as_array(values, "values"), flags, "values and observed flags")
+    xp, censored = namespace(values, flags), flags == 0
+    other = xp.where(censored & (values == values), infinity, values)
+    if flags.dtype == bool:
+        return values, other
+    unclear, is_missing = ~censored & (flags != 1), flags != flags
+    if not is_traced(unclear):
         advice = "Use True or 1 for an exact value, and False or 0 for a censored one."
-        rule = Rule(unclear & (observed == observed), "ambiguous", advice, "observed flags")
-        enforce([rule], {"observed flags": observed})
-    values = xp.where(observed != observed, np.nan, values)
-    other = xp.where((observed == 0) & (values == values), infinity, values)
-    return values, xp.where(unclear, np.nan, other)
+        rule = Rule(unclear & ~is_missing, "ambiguous", advice, "observed flags")
+        enforce([rule], {"observed flags": flags})
+    return xp.where(is_missing, np.nan, values), xp.where(unclear, np.nan, other)
 
 
-def _paired(named: dict[str, Any]) -> tuple[Any, Any]:
-    first, second = (as_array(values, what) for what, values in named.items())
+def _paired(first: Any, second: Any, what: str) -> tuple[Any, Any]:
     if first.shape == second.shape:
         return first, second
     first, second = _squeezed(first), _squeezed(second)
     if first.ndim and second.ndim and first.shape != second.shape:
-        raise DataError(
-            f"The {' and '.join(named)} must have one shape, not {first.shape} and {second.shape}."
-        )
+        raise DataError(f"The {what} must have one shape, not {first.shape} and {second.shape}.")
     return tuple(namespace(first, second).broadcast_arrays(first, second))
 
 

@@ -125,15 +125,15 @@ def needs_parts(model: Family | Model, sample: Any) -> bool:
 
 def data_rules(model: Family | Model, task: Task) -> Iterator[Rule]:
     """What the rows must satisfy."""
-    sample = task.sample
+    sample, exact = task.sample, _exact_values(task.sample)
     for what, values in sample.named().items():
-        yield from finite_values(_exact_values(sample) if what == "data" else values, what)
+        yield from finite_values(exact if what == "data" else values, what)
     if sample.weights is not None:
         yield Rule(sample.weights < 0, "negative", "Weights and counts are frequencies.", "weights")
     given = model.given if isinstance(model, Family) else ()
     yield from fixed_rules(model, sample.per_row | {name: task.known[name] for name in given})
     if isinstance(model, Family):
-        yield from _family_rules(model, task)
+        yield from _family_rules(model, task, exact)
 
 
 def fixed_rules(model: Family | Model, fixed: Mapping[str, Any]) -> Iterator[Rule]:
@@ -148,9 +148,8 @@ def fixed_rules(model: Family | Model, fixed: Mapping[str, Any]) -> Iterator[Rul
         yield from model.given_rules(fixed)
 
 
-def _family_rules(family: Family, task: Task) -> Iterator[Rule]:
-    sample, known = task.sample, task.known
-    (lower, upper), x = sample.ends, _exact_values(sample)
+def _family_rules(family: Family, task: Task, x: Any) -> Iterator[Rule]:
+    sample, known, (lower, upper) = task.sample, task.known, task.sample.ends
     if sample.is_partial:
         yield from interval_rules(family.domain(known), sample)
     for rule in family.rules(x, known):
@@ -165,7 +164,9 @@ def _family_rules(family: Family, task: Task) -> Iterator[Rule]:
             yield Rule((least > high) | (most < low), "impossible", advice)
     advice = f"The largest magnitude must lie between {SMALLEST:g} and {LARGEST:g}: change units."
     if x is not lower:
-        x = namespace(sample).maximum(*(abs(_finite_or_zero(end)) for end in sample.ends))
+        xp = namespace(lower, upper)
+        sizes = xp.abs(xp.array([lower, upper]))
+        x = xp.where(sizes < np.inf, sizes, 0.0).max(axis=0)
     yield Rule(abs(x) > LARGEST, "huge", advice)
     yield Rule((x != 0) & (x.max() < SMALLEST) & (x.min() > -SMALLEST), "tiny", advice)
 
@@ -176,11 +177,7 @@ def _exact_values(sample: Sample) -> Any:
         return sample.data
     lower, upper = sample.ends
     is_value = (lower == upper) | ((lower != lower) & (upper != upper))
-    return namespace(sample).where(is_value, lower, 0.0)
-
-
-def _finite_or_zero(values: Any) -> Any:
-    return namespace(values).where(abs(values) < np.inf, values, 0.0)
+    return namespace(lower, upper).where(is_value, lower, 0.0)
 
 
 def option_rules(model: Family | Model, task: Task) -> Iterator[tuple[Any, str]]:
