@@ -205,6 +205,11 @@ def test_a_tail_that_is_heavier_than_any_truncated_normals():
         jm.fit("normal", x, truncate=(0, None))
 
 
+def test_a_window_far_out_in_the_tail_may_hold_an_ordinary_maximum():
+    fit = jm.fit("exponential", 1e6 + np.array([0.5, 1, 2.5, 4]), truncate=(1e6, None))
+    assert (fit.params["rate"], fit.se["rate"]) == pytest.approx((0.5, 0.25))
+
+
 def test_two_bins_cannot_place_two_parameters():
     with pytest.raises(jm.FitError, match="NOT_IDENTIFIED"):
         jm.fit("lognormal", jm.Binned([0, 2, INF], [30, 50]))

@@ -10,7 +10,7 @@ from jaxmle.engine.evidence import Evidence
 from jaxmle.engine.linalg import some, total
 from jaxmle.engine.problem import Problem
 from jaxmle.engine.task import Layout
-from jaxmle.engine.verdict import Verdict
+from jaxmle.engine.verdict import Verdict, squared_errors
 from jaxmle.families.everywhere import beside_limits
 from jaxmle.families.family import Family
 from jaxmle.special.branching import in_any_dataset
@@ -28,15 +28,20 @@ def has_run_away(family: Family, evidence: Evidence, problem: Problem, view: Vie
     if not evidence.parts.truncated:
         return far
     likeliest = _likeliest(family, evidence, view)
-    return far | ((likeliest < LEAST_LOG_DENSITY) & (view.loss < -LEAST_LOG_DENSITY / 20))
+    cancels = (likeliest < LEAST_LOG_DENSITY) & (view.loss < -LEAST_LOG_DENSITY / 20)
+    return far | (cancels & _is_level(problem, view))
 
 
-def is_creeping(family: Family, evidence: Evidence, view: View) -> Array:
+def is_creeping(family: Family, evidence: Evidence, problem: Problem, view: View) -> Array:
     """Is the search in a level valley, with nearly all the probability outside the windows?"""
-    log_mass = _likeliest(family, evidence, view) + jnp.log(
-        jnp.ptp(evidence.rows.x) + family.discrete
-    )
-    return (log_mass < jnp.log(0.01)) & (view.distance(evidence.size) < 0.02)
+    width = jnp.ptp(evidence.rows.x) + family.discrete
+    is_outside = _likeliest(family, evidence, view) + jnp.log(width) < jnp.log(0.01)
+    return is_outside & (view.distance(problem.size) < 0.02) & _is_level(problem, view)
+
+
+def _is_level(problem: Problem, view: View) -> Array:
+    """Far windows may hold a sharp maximum too, as an exponential's do."""
+    return (view.distance(problem.size) < 1) & some(~(squared_errors(problem, view) < 1))
 
 
 def _likeliest(family: Family, evidence: Evidence, view: View) -> Array:

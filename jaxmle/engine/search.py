@@ -104,7 +104,8 @@ def search(
     # Any other optimiser may take long on its way to an ordinary maximum.
     if evidence and evidence.parts and evidence.parts.truncated and plan.optimizer == newton():
         assert isinstance(plan.model, Family)
-        problem = problem._replace(is_futile=partial(review.is_creeping, plan.model, evidence))
+        is_futile = partial(review.is_creeping, plan.model, evidence, problem)
+        problem = problem._replace(is_futile=is_futile)
     if plan.optimizer is None:
         descent = loop.inspect_start(problem, tol)
     else:

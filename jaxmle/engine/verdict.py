@@ -64,9 +64,13 @@ def _is_vague(problem: Problem, view: View) -> Array:
 
     Theirs is about as large as the slope that is left.
     """
-    variances = diagonal_of(covariance(problem, view)) / problem.unit(view.theta) ** 2
-    least = 1e-6 / problem.size + 1e3 * view.distance(jnp.ones(()), raw=True)
-    return some(~(variances * jnp.minimum(least, 1 / problem.size) < 1))
+    least = 1e-6 + 1e3 * problem.size * view.distance(jnp.ones(()), raw=True)
+    return some(~(squared_errors(problem, view) * jnp.minimum(least, 1) < 1))
+
+
+def squared_errors(problem: Problem, view: View) -> Array:
+    """The variance of each estimate, in units of a large move."""
+    return diagonal_of(covariance(problem, view)) / (problem.size * problem.unit(view.theta) ** 2)
 
 
 def _diagnose(problem: Problem, view: View, best: Array, arrived: Array, tol: Array) -> Verdict:
