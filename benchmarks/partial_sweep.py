@@ -89,7 +89,7 @@ def log_likelihood(entry, params, lower, upper, low, high, weights):
     seen = between(np.maximum(lower, low)[~exact], np.minimum(upper, high)[~exact])
     total = weights[exact] @ entry.log_prob(params, lower[exact]) + weights[~exact] @ seen
     windows, index = np.unique(low + 1j * np.minimum(high, 1e150), return_inverse=True)
-    windows = between(windows.real, windows.imag)
+    windows = between(windows.real, np.where(windows.imag < 1e150, windows.imag, np.inf))
     # Beyond this, scipy's differences of tails are rounding errors.
     return total - weights @ windows[index] if windows.min() > -12 else -np.inf
 
