@@ -55,6 +55,12 @@ def evaluate(fit: Fit, what: str, x: Any, fixed: Mapping[str, Any]) -> Any:
     return _on_host(fit, x, fixed, functools.partial(_in_blocks, what))
 
 
+def by_dataset(fits: Fit, what: str, x: np.ndarray, fixed: Mapping[str, Any]) -> np.ndarray:
+    """One of `FUNCTIONS` for a batch, where each dataset has its own row of x, or one fit's."""
+    shape = np.broadcast_shapes(x.shape, *map(np.shape, fixed.values()))[len(fits.shape) :]
+    return _on_host(fits, x, fixed, functools.partial(_in_blocks, what), shape)
+
+
 def apply(fit: Fit, function: Any, fixed: Mapping[str, Any], *rows: np.ndarray) -> np.ndarray:
     """`function(family, params, *rows)`, for the family that one fit stands for."""
     arrays = np.broadcast_arrays(*rows, *fixed.values())[: len(rows)]
@@ -86,10 +92,17 @@ def sample(fit: Fit, n: Any, seed: Any, fixed: Mapping[str, Any]) -> Any:
     return _on_host(fit, np.broadcast_to(0.0, shape), fixed, draw)
 
 
-def _on_host(fit: Fit, x: np.ndarray, fixed: Mapping[str, Any], function: Any) -> Any:
-    """`function(family, params, x)` on flat arrays, for each family that some dataset ended in."""
+def _on_host(
+    fit: Fit, x: np.ndarray, fixed: Mapping[str, Any], function: Any, own: Any = None
+) -> Any:
+    """`function(family, params, x)` on flat arrays, for each family that some dataset ended in.
+
+    If x and the fixed values have the batch's axes too, `own` is their shape without those.
+    """
     result = None
-    for family, params, chosen in _parts(jax.tree.map(np.asarray, fit), x.shape, fixed):
+    for family, params, chosen in _parts(
+        jax.tree.map(np.asarray, fit), x.shape if own is None else own, fixed, own is not None
+    ):
         values = jax.tree.leaves(params)
         shape = np.broadcast_shapes(x.shape, chosen.shape, *map(np.shape, values))
         result = np.full(shape, np.nan) if result is None else result
@@ -107,7 +120,9 @@ def _on_host(fit: Fit, x: np.ndarray, fixed: Mapping[str, Any], function: Any) -
     return result[()]
 
 
-def _parts(fit: Fit, shape: Any, fixed: Mapping[str, Any]) -> Iterator[tuple[Family, Any, Any]]:
+def _parts(
+    fit: Fit, shape: Any, fixed: Mapping[str, Any], is_stacked: bool = False
+) -> Iterator[tuple[Family, Any, Any]]:
     """Each family that the fit may stand for, its parameters, and the datasets that it is for.
 
     The arrays have the batch's axes, then room for `shape`.
@@ -119,7 +134,8 @@ def _parts(fit: Fit, shape: Any, fixed: Mapping[str, Any]) -> Iterator[tuple[Fam
         # Only a compound family is always checked to be one distribution at an infinite value.
         values = beside_limits(family, values, 1e30 if isinstance(family, Compound) else np.inf)
     values = {name: _by_component(family, name, value) for name, value in values.items()}
-    rank = max([len(shape), *map(np.ndim, jax.tree.leaves([values[name] for name in fixed]))])
+    given = [] if is_stacked else jax.tree.leaves([values[name] for name in fixed])
+    rank = max([len(shape), *map(np.ndim, given)])
 
     def spread(array: Any) -> Any:
         axes = np.shape(array)[len(fit.shape) :]

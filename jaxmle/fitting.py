@@ -11,7 +11,6 @@ import optax
 
 from jaxmle.batching import read_batch
 from jaxmle.engine.compiled import Effort, arithmetic, is_transformed, solver
-from jaxmle.engine.newton import newton
 from jaxmle.engine.run import (
     SMALL_JOB_VALUES,
     chunk_and_block,
@@ -21,7 +20,7 @@ from jaxmle.engine.run import (
 )
 from jaxmle.engine.search import Solution
 from jaxmle.engine.solve import refuse_derivatives
-from jaxmle.engine.task import NEWTON_STEPS, Layout, Plan, Task
+from jaxmle.engine.task import Layout, Plan, Task
 from jaxmle.engine.verdict import DEFAULT_TOL
 from jaxmle.errors import DataError, FitError
 from jaxmle.families import Family
@@ -29,7 +28,6 @@ from jaxmle.model import Model
 from jaxmle.request import (
     check_options,
     checked,
-    has_closed_form,
     make_task,
     read_data,
     read_request,
@@ -150,22 +148,20 @@ def fit_many(
 
 def refit(fits: Fit) -> Fit:
     """The same datasets fitted by the default method, with NaN estimates where that fails."""
-    plan = Plan(fits.model, None if has_closed_form(fits.model) else newton(), fits._drop_missing)
+    plan = Plan.default(fits.model, fits._drop_missing)
     if fits._separate is not None:
-        tasks = [task if isinstance(task, str) else _default(task) for task in fits._separate.tasks]
+        tasks = [
+            task if isinstance(task, str) else task.by_default() for task in fits._separate.tasks
+        ]
         solution = run_each(plan, tasks, fits._layout.size)
     elif fits.shape and fits._task is not None:
         rank = len(fits.shape)
         stack = fits._task.map_datasets(lambda array: array.reshape(-1, *array.shape[rank:]))
-        solution = run_stacked(plan, _default(stack))[0]
+        solution = run_stacked(plan, stack.by_default())[0]
         solution = jax.tree.map(lambda a: a.reshape(fits.shape + a.shape[1:]), solution)
     else:
-        solution = run_one(plan._replace(drop_missing=False), _default(fits._checked_task()))
+        solution = run_one(plan._replace(drop_missing=False), fits._checked_task().by_default())
     return replace(fits, _solution=solution.without_failures())
-
-
-def _default(task: Task) -> Task:
-    return task._replace(tol=np.float64(DEFAULT_TOL), max_steps=np.int64(NEWTON_STEPS))
 
 
 def _solve_traced(plan: Plan, task: Task, batched: bool) -> Solution:

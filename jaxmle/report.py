@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import jax
 import numpy as np
@@ -12,12 +12,13 @@ from jaxmle.errors import counted
 from jaxmle.families.family import Family, Limit, Obstacle
 from jaxmle.families.mixing import Mixture
 from jaxmle.status import Status
+from jaxmle.tables import Table, digits, number
 
 if TYPE_CHECKING:
     from jaxmle.result import Fit
 
 
-def summary(fit: Fit) -> str:
+def summary(fit: Fit) -> Table:
     return _batch_summary(fit) if fit.shape else _single_summary(fit)
 
 
@@ -147,50 +148,32 @@ def _complaint(fit: Fit) -> str:
     return "The data cannot be used."
 
 
-def _single_summary(fit: Fit) -> str:
+def _single_summary(fit: Fit) -> Table:
     rows = [["", "estimate", "std. error"]]
     for name, values in fit.params.items():
         errors = np.asarray(fit.se[name])
         for index, value in np.ndenumerate(np.asarray(values)):
-            error = "fixed" if name in fit._fixed else f"{errors[index]:.3g}".replace("nan", "-")
+            error = "fixed" if name in fit._fixed else number(errors[index])
             label = name + (str(list(index)) if index else "")
-            rows.append([label, _digits(value, errors[index]), error])
-    n_obs = counted(fit.n_obs, "observation")
-    return "\n".join(
-        [
-            f"{fit.model.name} fit to {n_obs}",
-            *_table(rows),
-            f"log likelihood {fit.loglik:.4f}, AIC {fit.aic:.2f}, BIC {fit.bic:.2f}",
-            f"{fit.status}: {fit.message}",
-        ]
-    )
-
-
-def _batch_summary(fits: Fit) -> str:
-    lines = [f"{counted(math.prod(fits.shape), fits.model.name + ' fit')}: {fits.message}"]
-    estimates = np.asarray(fits._solution.theta)[np.asarray(fits.converged)]
-    if len(estimates):
-        quantiles = np.quantile(estimates, [0.05, 0.5, 0.95], axis=0, method="nearest").T
-        rows = [
-            [name, *(_digits(value, high - low) for value in (low, median, high))]
-            for name, (low, median, high) in zip(fits.free, quantiles.tolist(), strict=True)
-        ]
-        lines += _table([["", "5%", "median", "95%"], *rows])
-    return "\n".join(lines)
-
-
-def _digits(value: Any, error: Any) -> str:
-    """Six digits, or as many as it takes to show the first three of the error."""
-    telling = 0 < error < abs(value) < math.inf
-    digits = 3 + math.ceil(math.log10(abs(value) / error)) if telling else 0
-    return f"{value:.{min(max(digits, 6), 17)}g}"
-
-
-def _table(rows: list[list[str]]) -> list[str]:
-    first, *rest = (max(map(len, column)) for column in zip(*rows, strict=True))
-    return [
-        "  ".join(["", name.ljust(first), *map(str.rjust, cells, rest)]) for name, *cells in rows
+            rows.append([label, digits(value, errors[index]), error])
+    notes = [
+        f"log likelihood {fit.loglik:.4f}, AIC {fit.aic:.2f}, BIC {fit.bic:.2f}",
+        f"{fit.status}: {fit.message}",
     ]
+    return Table(f"{fit.model.name} fit to {counted(fit.n_obs, 'observation')}", rows, notes)
+
+
+def _batch_summary(fits: Fit) -> Table:
+    title = f"{counted(math.prod(fits.shape), fits.model.name + ' fit')}: {fits.message}"
+    estimates = np.asarray(fits._solution.theta)[np.asarray(fits.converged)]
+    if not len(estimates):
+        return Table(title)
+    quantiles = np.quantile(estimates, [0.05, 0.5, 0.95], axis=0, method="nearest").T
+    rows = [
+        [name, *(digits(value, high - low) for value in (low, median, high))]
+        for name, (low, median, high) in zip(fits.free, quantiles.tolist(), strict=True)
+    ]
+    return Table(title, [["", "5%", "median", "95%"], *rows])
 
 
 def _listed(items: list[str]) -> str:

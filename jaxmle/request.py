@@ -18,7 +18,16 @@ from jaxmle.data.sample import WINDOW_ENDS, Sample
 from jaxmle.engine.compiled import arithmetic
 from jaxmle.engine.newton import newton
 from jaxmle.engine.pose import observations
-from jaxmle.engine.task import NEWTON_STEPS, OTHER_STEPS, Plan, Task, data_rules, option_rules
+from jaxmle.engine.task import (
+    NEWTON_STEPS,
+    OTHER_STEPS,
+    Plan,
+    Task,
+    data_rules,
+    has_closed_form,
+    option_rules,
+    unused_rows,
+)
 from jaxmle.errors import DataError, counted, require_known
 from jaxmle.families import Family
 from jaxmle.model import Model
@@ -87,10 +96,6 @@ def read_request(
         optimizer = newton()
     plan = Plan(model, optimizer, missing == "drop", int(max_steps) + 1 if trace else 0, descend)
     return Request(plan, options, np.float64(tol), np.int64(max_steps))
-
-
-def has_closed_form(model: Family | Model) -> bool:
-    return isinstance(model, Family) and model.closed_form
 
 
 def _read_options(
@@ -228,15 +233,9 @@ def check_options(model: Family | Model, task: Task) -> None:
 def checked(plan: Plan, task: Task) -> Task:
     """The task without the rows that do not count. Raises `DataError` for a value it cannot use."""
     sample, length = task.sample, task.sample.length
-    unused = np.zeros(length, bool)
-    if isinstance(plan.model, Family) and sample.weights is not None:
-        unused = sample.weights == 0
-    if plan.drop_missing:
-        if isinstance(plan.model, Model):
-            _require_rows(plan.model, task)
-            unused = sample.missing(length)
-        else:
-            unused = unused | sample.missing_of_family()
+    if plan.drop_missing and isinstance(plan.model, Model):
+        _require_rows(plan.model, task)
+    unused = unused_rows(plan.model, sample, plan.drop_missing)
     if unused.all() or (sample.weights is not None and not sample.weights.any()):
         raise DataError("The data is empty: every row is missing or has zero weight.")
     positions = None

@@ -1,6 +1,8 @@
 """The result of a fit, or of a batch of them."""
 
-from collections.abc import Iterator, Sequence
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
@@ -16,9 +18,14 @@ from jaxmle.families.compound import Compound
 from jaxmle.families.family import Family, Limit, Obstacle
 from jaxmle.families.inflation import ZeroInflated
 from jaxmle.families.mixing import Mixture
-from jaxmle.model import Model
+from jaxmle.inference import bootstrap, goodness, quantities, sandwich, uncertainty
+from jaxmle.inference.asking import NO_DATA, settled
+from jaxmle.inference.intervals import Estimate
+from jaxmle.inference.uncertainty import Method
+from jaxmle.model import Model, Params
 from jaxmle.request import check_options, checked
 from jaxmle.status import Status
+from jaxmle.tables import Shown, Table
 
 PICKLE_FORMAT = 2
 _COMPOUNDS: dict[str, type[Compound]] = {"mixture": Mixture, "zero_inflated": ZeroInflated}
@@ -41,7 +48,7 @@ class _Separate:
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Fit:
+class Fit(Shown):
     """Estimates, their standard errors and the verdict on them. An immutable pytree.
 
     In a batch every field has a leading axis, and `fits[i]` is one `Fit`.
@@ -56,7 +63,7 @@ class Fit:
     _task: Task | None
 
     @staticmethod
-    def of(plan: Plan, task: Task, solution: Solution) -> "Fit":
+    def of(plan: Plan, task: Task, solution: Solution) -> Fit:
         """One fit, or a stacked batch."""
         free = tuple(Layout.of(plan.model, task.known).free)
         task = task._replace(
@@ -66,9 +73,7 @@ class Fit:
         return Fit(plan.model, free, plan.drop_missing, None, solution, task.fixed, task)._locked()
 
     @staticmethod
-    def of_each(
-        plan: Plan, layout: Layout, tasks: Sequence[Task | str], solution: Solution
-    ) -> "Fit":
+    def of_each(plan: Plan, layout: Layout, tasks: Sequence[Task | str], solution: Solution) -> Fit:
         """A batch of datasets that do not stack."""
         usable = [task for task in tasks if not isinstance(task, str)]
         xp = solution.theta.__array_namespace__()
@@ -199,6 +204,67 @@ class Fit:
         """`n` random values. `seed` is an integer or a NumPy generator; None draws afresh."""
         return distribution.sample(self, n, seed, fixed)
 
+    def confint(
+        self, level: float = 0.95, method: Method = "profile", **options: Any
+    ) -> dict[str, tuple[Any, Any]]:
+        """`{name: (low, high)}` for each estimated parameter. In a batch, a failed fit's is NaN.
+
+        `method` is "profile", "wald" or "bootstrap". The last takes the options of `bootstrap`.
+        """
+        found = uncertainty.estimate(self, quantities.parameters, level, method, options).interval
+        return {name: (found[0][name], found[1][name]) for name in self._free}
+
+    def derive(
+        self,
+        function: Callable[[Params], Any],
+        level: float = 0.95,
+        method: Method = "profile",
+        **options: Any,
+    ) -> Estimate:
+        """The estimate, standard error and interval of a JAX function of the parameters."""
+        return uncertainty.estimate(
+            self, lambda fit: quantities.of_function(fit, function), level, method, options
+        )
+
+    def derive_quantile(
+        self, q: Any, level: float = 0.95, method: Method = "profile", **options: Any
+    ) -> Estimate:
+        """`derive` for `quantile(q)`: a return level, or a B10 life."""
+        return uncertainty.estimate_of(self, "quantile", q, level, method, options)
+
+    def derive_sf(
+        self, x: Any, level: float = 0.95, method: Method = "profile", **options: Any
+    ) -> Estimate:
+        """`derive` for `sf(x)`, the probability of a value above `x`."""
+        return uncertainty.estimate_of(self, "sf", x, level, method, options)
+
+    def sandwich(self, clusters: Any = None) -> sandwich.Sandwich:
+        """A covariance that holds when the model is wrong, or rows of one cluster are dependent."""
+        return sandwich.sandwich(settled(self, "sandwich", one=True), clusters)
+
+    def bootstrap(
+        self, replicates: int = 2000, seed: Any = 0, *, parametric: bool | None = None
+    ) -> bootstrap.Bootstrap:
+        """Refit to resampled rows, or if `parametric`, to datasets drawn from this fit.
+
+        It is parametric by default only where the support ends at a parameter.
+        """
+        return bootstrap.bootstrap(
+            settled(self, "bootstrap", one=True), replicates, seed, parametric
+        )
+
+    def goodness_of_fit(
+        self, statistic: str | None = None, *, replicates: int = 999, seed: Any = 0
+    ) -> goodness.GoodnessOfFit:
+        """Test whether the data came from this model, by refitting datasets drawn from it.
+
+        `statistic` is "ad", "ks", "cvm" or "chi2". The default is "chi2" for counts and bins, and
+        otherwise "ad".
+        """
+        return goodness.test(
+            settled(self, "goodness_of_fit", one=True), statistic, replicates, seed
+        )
+
     @property
     def shape(self) -> tuple[int, ...]:
         """() for one fit; the leading axes of a batch."""
@@ -212,10 +278,10 @@ class Fit:
     def __bool__(self) -> bool:
         return True
 
-    def __iter__(self) -> Iterator["Fit"]:
+    def __iter__(self) -> Iterator[Fit]:
         return (self[index] for index in range(len(self)))
 
-    def __getitem__(self, index: Any) -> "Fit":
+    def __getitem__(self, index: Any) -> Fit:
         """One fit of a batch, or a smaller batch by a slice, a mask or a list of positions."""
         count = len(self)
         if not is_traced(index):  # JAX would clamp a position that is out of range
@@ -231,8 +297,8 @@ class Fit:
             return replace(picked, _separate=_Separate([task]))
         return replace(picked, _separate=None, _fixed=task.fixed, _task=task)._locked()
 
-    def __repr__(self) -> str:
-        return f"Fit({self.model.name}, traced)" if is_traced(self) else report.summary(self)
+    def _table(self) -> Table:
+        return Table(f"Fit({self.model.name}, traced)") if is_traced(self) else report.summary(self)
 
     def __getstate__(self) -> dict[str, Any]:
         """Built-in containers and NumPy arrays only, so that the format outlives this layout."""
@@ -240,7 +306,8 @@ class Fit:
         def plain(task: Task | str | None) -> Any:
             if not isinstance(task, Task):
                 return task
-            return task._asdict() | {"sample": task.sample._asdict()}
+            fields = task._asdict() | {"sample": task.sample._asdict()}
+            return {name: value for name, value in fields.items() if name != "query"}
 
         fit: Fit = jax.tree.map(np.asarray, self)
         return {
@@ -292,14 +359,14 @@ class Fit:
     def _checked_task(self) -> Task:
         """What one fit was fitted to, less the rows that did not count. Raises if it was bad."""
         if self._task is None:
-            raise ValueError("Datasets of unequal lengths are not kept under a JAX transformation.")
+            raise ValueError(NO_DATA)
         check_options(self.model, self._task)
         return checked(Plan(self.model, None, self._drop_missing), self._task)
 
     def _in_order(self, values: dict[str, Any]) -> dict[str, Any]:
         return {name: values[name][()] for name in [*self.model.params, *values] if name in values}
 
-    def _locked(self) -> "Fit":
+    def _locked(self) -> Fit:
         for array in jax.tree.leaves((self._solution, self._fixed)):
             if isinstance(array, np.ndarray):
                 array.flags.writeable = False

@@ -12,8 +12,8 @@ from numpy.testing import assert_allclose
 from scipy import stats
 
 import jaxmle as jm
+from jaxmle.data import survival
 from jaxmle.data.sample import Sample
-from jaxmle.plot import survival
 
 X = np.random.default_rng(0).gamma(2.5, 2.0, 30)
 
@@ -139,7 +139,7 @@ def test_right_censored_data_is_kaplan_and_meiers_curve():
 def test_the_nonparametric_curve_by_hand(lower, upper, window, expected):
     window = window and tuple(np.array(window, float))
     sample = Sample(np.array(lower, float), np.ones(len(lower)), {}, np.array(upper, float), window)
-    x, heights, _ = survival.estimate(sample)
+    x, heights, *_ = survival.estimate(sample)
     assert_allclose(heights[np.isin(x, [1, 2, 3])], expected, atol=1e-6)
 
 

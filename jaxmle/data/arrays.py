@@ -11,6 +11,8 @@ import numpy as np
 from jaxmle.data.rules import Rule, enforce
 from jaxmle.errors import DataError
 
+# pandas is optional, so its markers are known by name.
+MISSING_MARKERS = ("NoneType", "NAType", "MaskedConstant")
 _COMPLEX = "Fit the real part, or the modulus."
 
 
@@ -104,8 +106,7 @@ def _from_objects(items: np.ndarray, what: str) -> np.ndarray:
     def each(test: Any) -> np.ndarray:
         return np.vectorize(test, otypes=[bool])(items)
 
-    # pandas is optional, so its markers are known by name.
-    missing = each(lambda item: type(item).__name__ in ("NoneType", "NAType", "MaskedConstant"))
+    missing = each(lambda item: type(item).__name__ in MISSING_MARKERS)
     text = each(lambda item: isinstance(item, str | bytes))
     imaginary = each(lambda item: isinstance(item, complex | np.complexfloating))
     number = each(lambda item: isinstance(item, numbers.Number | np.bool_ | jax.Array))

@@ -81,8 +81,8 @@ def is_transformed() -> bool:
 
 def solver(
     plan: Plan, effort: Effort, chunk: int | None = None, shapes: Hashable = None
-) -> Callable[..., Solution]:
-    """`solve` under `jit`, or with a `chunk` size, `solve_chunks`.
+) -> Callable[..., Any]:
+    """`solve` or the plan's job under `jit`, or with a `chunk` size, `solve_chunks`.
 
     `shapes` tells apart the programs of one plan, so that each is counted and dropped by itself.
     """
@@ -105,7 +105,7 @@ def _solver(key: _Key, effort: Effort, chunk: int | None, _: Hashable) -> Callab
     ):
         _solver.cache_clear()
         gc.collect()
-    function = functools.partial(solve, key.plan)
+    function = functools.partial(key.plan.job or solve, key.plan)
     if chunk is not None:
         function = functools.partial(solve_chunks, key.plan, chunk)
     return jax.jit(function, compiler_options=effort.options)

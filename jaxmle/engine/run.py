@@ -29,7 +29,7 @@ SMALL_JOB_VALUES = 2**13
 CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
-def run_one(plan: Plan, task: Task, is_checked: bool = False) -> Solution:
+def run_one(plan: Plan, task: Task, is_checked: bool = False) -> Any:
     plan = plan.suited_to(task)
     if needs_parts(plan.model, task.sample):
         task = _in_parts(plan, task, padded_length, is_checked)
@@ -39,7 +39,7 @@ def run_one(plan: Plan, task: Task, is_checked: bool = False) -> Solution:
         return _to_numpy(solver(plan, _effort(task), None, _row_shapes(task, 0))(task))
 
 
-def run_stacked(plan: Plan, task: Task) -> tuple[Solution, Task]:
+def run_stacked(plan: Plan, task: Task) -> tuple[Any, Task]:
     """Solve datasets of one shape, with an equal share of them for each core.
 
     XLA reads from a copy of the task. That is returned too, as the caller cannot change it.
@@ -84,7 +84,9 @@ def chunk_and_block(plan: Plan, task: Task) -> tuple[int, int]:
     """How many datasets to solve at once, and in one call. Few sizes mean few compilations."""
     values = _values(task) // task.datasets
     parameters = Layout.of(plan.model, task.known).size
-    if isinstance(plan.model, Mixture):
+    if plan.job is not None:
+        values *= 2 * parameters  # an interval's ends are sought side by side
+    elif isinstance(plan.model, Mixture):
         values *= plan.model.searches
     values += parameters * (parameters + values // 16) + plan.path_length // 4
 
@@ -113,7 +115,7 @@ def _values(task: Task) -> int:
     return sum(leaf.size for leaf in jax.tree.leaves(task.sample))
 
 
-def run_each(plan: Plan, tasks: Sequence[Task | str], parameters: int) -> Solution:
+def run_each(plan: Plan, tasks: Sequence[Task | str], parameters: int) -> Any:
     """Solve datasets of any shapes, stacked by shape. A string stands for an unusable dataset."""
     groups: dict[Any, list[int]] = defaultdict(list)
     for index, task in enumerate(tasks):
@@ -131,7 +133,7 @@ def run_each(plan: Plan, tasks: Sequence[Task | str], parameters: int) -> Soluti
 def _to_numpy(solution: Solution, datasets: Any = ...) -> Solution:
     """Fetch the `datasets` of a solution, with its path cut after the last step."""
     solution = jax.tree.map(lambda array: np.asarray(array)[datasets], solution)
-    if solution.path is None:
+    if not isinstance(solution, Solution) or solution.path is None:
         return solution
     steps = (slice(None),) * solution.steps.ndim + (slice(solution.steps.max() + 1),)
     return solution._replace(path=tuple(column[steps].copy() for column in solution.path))
@@ -225,7 +227,7 @@ def _threads() -> ThreadPoolExecutor:
 
 def _concatenate(parts: list[Solution]) -> Solution:
     """Join batches. Shorter paths repeat their last step."""
-    if parts[0].path is not None:
+    if isinstance(parts[0], Solution) and parts[0].path is not None:
         steps = np.arange(max(part.path[0].shape[1] for part in parts))
         parts = [
             part._replace(path=tuple(column.take(steps, 1, mode="clip") for column in part.path))

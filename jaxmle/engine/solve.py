@@ -106,7 +106,7 @@ def solve_chunks(plan: Plan, chunk: int, task: Task, count: Any) -> Solution:
     `count` is not compiled in, so one stack's shape serves batches of every size.
     """
     axes = task.map_datasets(lambda _: 0)._replace(tol=None, max_steps=None)
-    solve_each = jax.jit(jax.vmap(functools.partial(solve, plan), in_axes=(axes,)))
+    solve_each = jax.jit(jax.vmap(functools.partial(plan.job or solve, plan), in_axes=(axes,)))
     if task.datasets == chunk:
         return solve_each(task)
 

@@ -48,8 +48,7 @@ def abrupt_start(family: Family, evidence: Evidence, problem: Problem, theta: Ar
 
 def kinked(family: Family, layout: Layout) -> np.ndarray:
     """For each element of theta, whether the likelihood has kinks or cliffs in it."""
-    sizes = [constraint.size for constraint in layout.free.values()]
-    return np.repeat([name in family.kinks for name in layout.free], sizes)
+    return layout.each(lambda name, _: name in family.kinks)
 
 
 def _best_stretch(problem: Problem, places: Array, theta: Array, index: int) -> Array:

@@ -15,6 +15,7 @@ from jaxmle.data.parts import interval_rules
 from jaxmle.data.rules import Rule, finite_values
 from jaxmle.data.sample import Sample
 from jaxmle.engine.newton import newton
+from jaxmle.engine.verdict import DEFAULT_TOL
 from jaxmle.families.compound import Compound
 from jaxmle.families.family import Family
 from jaxmle.model import Model
@@ -34,6 +35,12 @@ class Plan(NamedTuple):
     path_length: int = 0
     displace: bool = False
     """Start a family away from its estimate, so that the optimiser is not handed the answer."""
+    job: Callable[["Plan", "Task"], Any] | None = None
+    """What to work out for each task, in place of its `Solution`."""
+
+    @staticmethod
+    def default(model: Family | Model, drop_missing: bool = False) -> "Plan":
+        return Plan(model, None if has_closed_form(model) else newton(), drop_missing)
 
     def suited_to(self, task: "Task") -> "Plan":
         """A closed form holds only for exact values that were not truncated."""
@@ -57,6 +64,8 @@ class Task(NamedTuple):
     bounds: dict[str, tuple[Any, Any]]
     tol: Any
     max_steps: Any
+    query: Any = None
+    """Further arrays, for the plan's `job`."""
 
     @property
     def known(self) -> dict[str, Any]:
@@ -67,10 +76,13 @@ class Task(NamedTuple):
         """The number of datasets in a batch."""
         return len(jax.tree.leaves(self.sample)[0])
 
+    def by_default(self) -> "Task":
+        return self._replace(tol=np.float64(DEFAULT_TOL), max_steps=np.int64(NEWTON_STEPS))
+
     def map_datasets(self, function: Callable[..., Any], *others: "Task") -> "Task":
-        """`jax.tree.map` over the arrays that differ between datasets: all but the last two."""
-        mapped = jax.tree.map(function, *(task[:-2] for task in (self, *others)))
-        return Task._make([*mapped, self.tol, self.max_steps])
+        """`jax.tree.map` over the arrays that differ between datasets: all but the two shared."""
+        tasks = (task._replace(tol=None, max_steps=None) for task in (self, *others))
+        return jax.tree.map(function, *tasks)._replace(tol=self.tol, max_steps=self.max_steps)
 
 
 class Layout(NamedTuple):
@@ -109,6 +121,18 @@ class Layout(NamedTuple):
             for (name, constraint), part in zip(self.free.items(), parts, strict=False)
         }
 
+    def params(self, theta: Any) -> dict[str, Any]:
+        """`unflatten` for one vector, with shares that sum to 1 wherever the engine has moved."""
+        return {
+            name: value / value.sum() if isinstance(self.free[name], Simplex) else value
+            for name, value in self.unflatten(theta).items()
+        }
+
+    def each(self, fact: Callable[[str, Constraint], Any]) -> np.ndarray:
+        """A fact about each parameter, for each element of `theta`."""
+        sizes = [constraint.size for constraint in self.free.values()]
+        return np.repeat([fact(*item) for item in self.free.items()], sizes)
+
     def labels(self) -> list[str]:
         """A name for each element of `theta`."""
         return [
@@ -118,9 +142,22 @@ class Layout(NamedTuple):
         ]
 
 
+def has_closed_form(model: Family | Model) -> bool:
+    return isinstance(model, Family) and model.closed_form
+
+
 def needs_parts(model: Family | Model, sample: Any) -> bool:
     """Is this fitted as `Parts`? A compound family always is, as it shares their troubles."""
     return not isinstance(sample, Sample) or sample.is_partial or isinstance(model, Compound)
+
+
+def unused_rows(model: Family | Model, sample: Sample, drop_missing: bool) -> np.ndarray:
+    unused = np.zeros(sample.length, bool)
+    if isinstance(model, Model):
+        return sample.missing(sample.length) if drop_missing else unused
+    if sample.weights is not None:
+        unused = sample.weights == 0
+    return unused | sample.missing_of_family() if drop_missing else unused
 
 
 def data_rules(model: Family | Model, task: Task) -> Iterator[Rule]:

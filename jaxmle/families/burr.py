@@ -24,6 +24,7 @@ class Burr(PowerScale):
 
     name = "burr"
     params = {"c": positive(), "k": positive(), "scale": positive()}
+    special_cases = ("loglogistic", "lomax")
     power = "c"
     endings = (
         Limit(weibull, {"k": np.inf, "scale": np.inf}, {"c": "shape"}),

@@ -88,6 +88,8 @@ class Family(abc.ABC):
     """Whether `endings` holds every way to miss a maximum. If not, the engine probes for others."""
     endings: Sequence[Limit | Obstacle] = ()
     """How else a search can end. A stored fit refers to these by position, so only append."""
+    special_cases: tuple[str, ...] = ()
+    """The built-in families that this one equals at some parameters inside their ranges."""
     smoothed_log_prob: Callable[[Params, Array, Array], Array] | None = None
     """For a density with a kink: `log_prob` with the kink rounded over a relative width."""
 
@@ -177,6 +179,10 @@ class Family(abc.ABC):
     def variances(self, params: Params, rows: Rows) -> Params | None:
         """The variances of the estimates, where the Hessian does not give them."""
         return None
+
+    def deviance_means(self, n: Any, free: Sequence[str]) -> Mapping[str, Any]:
+        """Where it is known and far from 1: the mean profile deviance at the truth, for n values."""
+        return {}
 
     def canonical(self, params: Params) -> Params:
         """Of parameters that give one distribution, those to report."""

@@ -25,6 +25,7 @@ class Gamma(Positive):
 
     name = "gamma"
     params = {"shape": positive(), "rate": positive()}
+    special_cases = ("exponential",)
 
     def log_prob(self, params: Params, x: Array) -> Array:
         shape = params["shape"]

@@ -59,6 +59,7 @@ class GeneralisedExtremeValue(LocationScale):
 
     name = "gev"
     params = {"loc": real(), "scale": positive(), "shape": real()}
+    special_cases = ("gumbel",)
     endings = (
         Limit(
             ReversedExponential(),

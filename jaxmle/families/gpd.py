@@ -40,6 +40,7 @@ class GeneralisedPareto(NonNegative):
 
     name = "gpd"
     params = {"scale": positive(), "shape": real()}
+    special_cases = ("exponential", "lomax")
     endings = (
         Limit(uniform, {"shape": -1}, {"scale": "high"}, {"low": 0}, is_near_minus_one, True),
         BELOW_MINUS_ONE,

@@ -26,6 +26,7 @@ class NegativeBinomial(Counts):
 
     name = "negative_binomial"
     params = {"mean": positive(), "size": positive()}
+    special_cases = ("geometric",)
     endings = (Limit(poisson, {"size": np.inf}, {"mean": "rate"}),)
 
     def log_prob(self, params: Params, x: Array) -> Array:

@@ -1,9 +1,10 @@
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from scipy.special import digamma
 
 from jaxmle.constraints import positive
 from jaxmle.data.rows import Rows
@@ -55,6 +56,11 @@ class Pareto(Positive):
         # log(minimum / scale) is exponential, with rate n · shape.
         n, shape = rows.total, rows.mean(params["shape"])
         return {"scale": (params["scale"] / (n * shape)) ** 2, "shape": shape**2 / n}
+
+    def deviance_means(self, n: Any, free: Sequence[str]) -> Mapping[str, Any]:
+        # n shape / its estimate is a gamma variable, of shape n or one less.
+        count = np.maximum(n - ("scale" in free), 1)
+        return {"shape": 2 * (count - n) + 2 * n * (np.log(n) - digamma(count))}
 
 
 pareto = Pareto()

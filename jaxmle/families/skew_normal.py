@@ -73,6 +73,7 @@ class SkewNormal(LocationScale):
 
     name = "skew_normal"
     params = {"loc": real(), "scale": positive(), "shape": real()}
+    special_cases = ("normal",)
     endings = (_half_normal_limit(1), _half_normal_limit(-1))
 
     def standard_log_prob(self, params: Params, z: Array) -> Array:

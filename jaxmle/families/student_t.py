@@ -30,6 +30,7 @@ class StudentT(LocationScale):
 
     name = "student_t"
     params = {"df": positive(), "loc": real(), "scale": positive()}
+    special_cases = ("cauchy",)
     endings = (Limit(normal, {"df": np.inf}, {"loc": "loc", "scale": "scale"}), SPIKE_ON_A_VALUE)
 
     def standard_log_prob(self, params: Params, z: Array) -> Array:

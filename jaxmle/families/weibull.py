@@ -22,6 +22,7 @@ class Weibull(PowerScale):
 
     name = "weibull"
     params = {"shape": positive(), "scale": positive()}
+    special_cases = ("exponential", "rayleigh")
 
     def standard_log_prob(self, params: Params, z: Array) -> Array:
         return z - jnp.exp(z)

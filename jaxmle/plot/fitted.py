@@ -9,11 +9,12 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
+from jaxmle.data import survival
 from jaxmle.data.sample import Sample
 from jaxmle.engine.compiled import arithmetic
 from jaxmle.errors import counted
 from jaxmle.families import Family
-from jaxmle.plot import curves, histogram, survival
+from jaxmle.plot import curves, histogram
 from jaxmle.plot.canvas import label, legend, panels, single, title
 from jaxmle.result import Fit
 
@@ -75,7 +76,7 @@ def _density(ax: Axes, fit: Fit, sample: Sample, bars: histogram.Bars, discrete:
 
 def _survival(ax: Axes, fit: Fit, sample: Sample) -> Entries:
     assert isinstance(fit.model, Family)
-    x, heights, is_value = survival.estimate(sample)
+    x, heights, is_value, _ = survival.estimate(sample)
     low, high = sample.window or (np.array(-np.inf), np.array(np.inf))
     low, high = low.min(), high.max()
     if fit.model.period is not None:

@@ -11,10 +11,10 @@ from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator, ScalarFormatter
 
 from jaxmle.constraints import EPSILON
+from jaxmle.engine.task import has_closed_form
 from jaxmle.errors import counted, require_known
 from jaxmle.fitting import refit
 from jaxmle.plot.canvas import label, legend, on_host, panels
-from jaxmle.request import has_closed_form
 from jaxmle.result import Fit
 
 

@@ -80,8 +80,7 @@ def likelihood(fit: Fit, *, params: Sequence[str] | None = None, ax: Any = None)
 def _slice(fit: Fit, task: Task, chosen: list[int]) -> Callable[[np.ndarray], np.ndarray]:
     """The log likelihood at points whose last axis holds the chosen parameters."""
 
-    free = fit._layout.free.values()
-    is_share = np.repeat([isinstance(c, Simplex) for c in free], [c.size for c in free])
+    is_share = fit._layout.each(lambda _, constraint: isinstance(constraint, Simplex))
     gives_way = is_share & ~np.isin(np.arange(len(is_share)), chosen)
 
     def placed(theta: jax.Array, point: jax.Array) -> jax.Array:

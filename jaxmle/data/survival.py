@@ -16,6 +16,7 @@ class Survival(NamedTuple):
     height: np.ndarray
     is_value: np.ndarray
     """Whether the fall is at x itself. If not, it lies anywhere since the end before."""
+    at_risk: np.ndarray
 
 
 def estimate(sample: Sample) -> Survival:
@@ -52,7 +53,9 @@ def estimate(sample: Sample) -> Survival:
         if np.abs(height - before).max() < SETTLED:
             break
     beyond = height[window_stop.max()]
-    return Survival(x, (height[1:-1] - beyond) / (1 - beyond), np.isin(x, lower[lower == upper]))
+    return Survival(
+        x, (height[1:-1] - beyond) / (1 - beyond), np.isin(x, lower[lower == upper]), at_risk
+    )
 
 
 def _ratio(top: np.ndarray, bottom: np.ndarray) -> np.ndarray:

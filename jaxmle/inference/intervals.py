@@ -1,0 +1,173 @@
+"""Profile and Wald intervals, for parameters and for functions of them."""
+
+from __future__ import annotations
+
+import numbers
+import warnings
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import jax
+import numpy as np
+from scipy import special
+
+from jaxmle.constraints import Limits
+from jaxmle.engine.compiled import arithmetic
+from jaxmle.engine.profile import End, Profile, Query
+from jaxmle.engine.task import Task
+from jaxmle.errors import counted
+from jaxmle.families.family import Family
+from jaxmle.inference.asking import ask, of_each
+from jaxmle.inference.quantities import Target
+
+if TYPE_CHECKING:
+    from jaxmle.result import Fit
+
+Ends = tuple[np.ndarray, np.ndarray]
+
+
+class Estimate(NamedTuple):
+    """A function of the parameters, at their estimates."""
+
+    estimate: Any
+    se: Any
+    interval: tuple[Any, Any]
+    """(low, high)."""
+
+
+def check_level(level: Any) -> None:
+    if not isinstance(level, numbers.Real) or not 0 < level < 1:
+        raise ValueError(f"level must lie between 0 and 1, such as 0.95, not {level!r}.")
+
+
+def by_name(target: Target, ends: Ends) -> dict[str, tuple[Any, Any]]:
+    low, high = map(target.shaped, ends)
+    return {name: (low[name], high[name]) for name in low}
+
+
+def estimated(target: Target, se: np.ndarray, ends: Ends) -> Estimate:
+    return Estimate(
+        target.shaped(target.estimate), target.shaped(se), tuple(map(target.shaped, ends))
+    )
+
+
+def wald(fit: Fit, target: Target, cov: np.ndarray, level: float) -> Ends:
+    """Symmetric on the unconstrained scale. Beside a cliff, an exponential tail to one side."""
+    z, se, side = special.ndtri(0.5 + level / 2), target.se(cov), cliff_sides(fit, target)
+    reach = [np.where(side == 0, z, -np.log1p(-level) * (side == way)) * way for way in (-1, 1)]
+    with arithmetic():
+        low, high = np.asarray(
+            _moved(target.low, target.high, target.estimate, np.array(reach) * se)
+        )
+    return low, high
+
+
+@jax.jit
+def _moved(low: Any, high: Any, value: Any, distance: Any) -> Any:
+    limits = Limits(low, high)
+    return limits.move(value, jax.numpy.clip(distance / limits.slope(value), *_changes(limits)))
+
+
+def _changes(limits: Limits) -> Any:
+    """Any change is fine with no limits. With one, the growth must not overflow."""
+    most = jax.numpy.where(limits.bounded, 300.0, np.inf)
+    return -most, most
+
+
+def profile(fit: Fit, target: Target, level: float) -> Ends:
+    cutoffs = _cutoffs(fit, target, level)
+    ends = profile_ends(fit, target, np.arange(target.estimate.shape[-1]), cutoffs)
+    if not fit.shape and (count := np.count_nonzero(np.isnan(ends))):
+        warnings.warn(
+            f"The profile could not be followed to {counted(count, 'end')} of its intervals, which "
+            'are NaN. Try method="bootstrap".',
+            RuntimeWarning,
+            stacklevel=4,
+        )
+    return ends
+
+
+def profile_ends(fit: Fit, target: Target, index: np.ndarray, cutoffs: np.ndarray) -> Ends:
+    """Where the deviance reaches each of `cutoffs`, for the number at each of `index`."""
+    shape, solution = (*fit.shape, 2 * len(index)), fit._solution
+
+    def for_each_end(values: Any) -> np.ndarray:
+        return np.broadcast_to(values, target.estimate.shape)[..., np.tile(index, 2)]
+
+    estimate, se, low, high = map(
+        for_each_end, (target.estimate, target.se(fit.cov), target.low, target.high)
+    )
+    index_and_way = np.tile(index, 2), np.repeat([-1.0, 1.0], len(index)), np.tile(cutoffs, 2)
+    places = (np.broadcast_to(array, shape) for array in index_and_way)
+    ends = End(*places, estimate, se, low, high)  # type: ignore[call-arg]
+    arguments = jax.tree.map(lambda a: np.broadcast_to(a, fit.shape + a.shape), target.arguments)
+
+    def sought(ends: End, chosen: Any) -> np.ndarray:
+        query = Query(solution.theta, solution.loglik, solution.ending > 0, arguments, ends)
+        return ask(
+            fit, Profile(target.quantity), query, chosen & bool(len(index)), np.full(shape, np.nan)
+        )
+
+    if target.is_users:
+        # A positive number may fall by orders of magnitude, which only its log can follow. So a
+        # range is guessed from the estimate, and dropped for an end that does not lie inside it.
+        edges = np.array([-np.inf, 0, 1, np.inf])
+        place = np.searchsorted(edges[1:-1], np.nan_to_num(estimate))
+        is_inside = (edges[place] < estimate) & (estimate < edges[place + 1])
+        low = np.where(is_inside, np.minimum(edges[place], 0), -np.inf)
+        high = np.where(is_inside, edges[place + 1], np.inf)
+        found = sought(ends._replace(low=low, high=high), fit.converged)
+        doubtful = ~((low < found) & (found < high)) & (np.isfinite(low) | np.isfinite(high))
+        again = sought(ends, fit.converged & doubtful.any(axis=-1))
+        found = np.where(
+            doubtful & ~((low <= again) & (again <= high) & (found == found)), again, found
+        )
+    else:
+        found = sought(ends, fit.converged)
+    return found[..., : len(index)], found[..., len(index) :]
+
+
+def _cutoffs(fit: Fit, target: Target, level: float) -> np.ndarray:
+    """The deviance that the truth stays under, with probability `level`."""
+    cutoffs = np.full(target.estimate.shape, special.chdtri(1, 1 - level))
+    family, n = fit.model, np.maximum(fit._solution.n_obs, 1)[..., None]
+    if not isinstance(family, Family):
+        return cutoffs
+    for name, mean in family.deviance_means(n, fit._free).items():
+        if name in fit._free:
+            alone = (target.slopes != 0) == fit._layout.each(
+                lambda other, _, own=name: other == own
+            )
+            cutoffs = np.where(alone.all(axis=-1), mean * cutoffs, cutoffs)
+    if not family.edges(1.0):
+        return cutoffs
+    # Half the deviance is an exponential variable for each cliff that the number moves away from.
+    pushes = _cliff_pushes(fit, target)
+    count = np.maximum((pushes > 0).sum(axis=-1), (pushes < 0).sum(axis=-1))
+    others = len(fit._free) - np.maximum(count, 1)
+    on_cliffs = special.chdtri(2 * np.maximum(count, 1), 1 - level) * n / np.maximum(n - others, 1)
+    return np.where(count > 0, on_cliffs, cutoffs)
+
+
+def cliff_sides(fit: Fit, target: Target) -> np.ndarray:
+    """-1 or 1 for a number whose truth can lie on only that side of its estimate; otherwise 0."""
+    pushes = _cliff_pushes(fit, target)
+    return (pushes > 0).any(axis=-1) * 1 - (pushes < 0).any(axis=-1)
+
+
+def _cliff_pushes(fit: Fit, target: Target) -> np.ndarray:
+    """How each number moves as each parameter leaves its cliff; 0 if others matter more."""
+    family, layout = fit.model, fit._layout
+    edges = family.edges(1.0) if isinstance(family, Family) else {}
+    if not edges:
+        return np.zeros((*target.estimate.shape, 1))
+
+    def is_on_a_value(task: Task, theta: np.ndarray) -> np.ndarray:
+        lower, upper = task.sample.ends
+        return (np.where(lower == upper, lower, np.nan)[..., None] == theta[..., None, :]).any(-2)
+
+    away = layout.each(lambda name, _: 0 if name not in edges else 1 if edges[name][0] == 1 else -1)
+    away = away * of_each(fit, is_on_a_value, fit._solution.theta)
+    shares = np.nan_to_num(target.slopes**2 * fit.cov.diagonal(axis1=-2, axis2=-1)[..., None, :])
+    pushes = target.slopes * away[..., None, :]
+    matters = np.sum(shares * (pushes != 0), axis=-1) > shares.sum(axis=-1) / 2
+    return pushes * matters[..., None]
