@@ -5,6 +5,7 @@ from types import ModuleType
 from typing import TYPE_CHECKING
 
 from jaxmle import families, special
+from jaxmle.comparison import Comparison, compare
 from jaxmle.constraints import interval, positive, real
 from jaxmle.data.censored import Binned, Censored
 from jaxmle.data.rows import Rows
@@ -13,35 +14,52 @@ from jaxmle.errors import DataError, FitError
 from jaxmle.families.combine import mixture, zero_inflated
 from jaxmle.families.family import Family, Limit, Obstacle
 from jaxmle.fitting import fit, fit_many
+from jaxmle.inference.bootstrap import Bootstrap
+from jaxmle.inference.goodness import GoodnessOfFit
+from jaxmle.inference.intervals import Estimate
+from jaxmle.inference.ratio import RatioTest, likelihood_ratio_test
+from jaxmle.inference.sandwich import Sandwich
 from jaxmle.model import Model
 from jaxmle.result import Fit, Trace
+from jaxmle.simulation import simulate
 from jaxmle.status import Status
+from jaxmle.study import Study
 
 if TYPE_CHECKING:
     from jaxmle import plot
 
 __all__ = [
     "Binned",
+    "Bootstrap",
     "Censored",
+    "Comparison",
     "DataError",
+    "Estimate",
     "Family",
     "Fit",
     "FitError",
+    "GoodnessOfFit",
     "Limit",
     "Model",
     "Obstacle",
+    "RatioTest",
     "Rows",
+    "Sandwich",
     "Status",
+    "Study",
     "Trace",
+    "compare",
     "families",
     "fit",
     "fit_many",
     "interval",
+    "likelihood_ratio_test",
     "mixture",
     "newton",
     "plot",
     "positive",
     "real",
+    "simulate",
     "special",
     "zero_inflated",
 ]

@@ -72,13 +72,7 @@ def read_request(
     missing: str,
 ) -> Request:
     """Check everything that does not depend on the data."""
-    if isinstance(model, str):
-        model = families.get(model)
-    if not isinstance(model, Family | Model):
-        found = f"the class {model.__name__}" if isinstance(model, type) else type(model).__name__
-        raise TypeError(f"The model must be a family, its name or a jm.Model, not {found}.")
-    if isinstance(model, Family) and vars(model):
-        model = copy.copy(model)  # its attributes are compiled in, and the caller may reset them
+    model = read_model(model)
     options = _read_options(model, weights, fixed, bounds, truncate, init)
     require_known(missing, ("raise", "drop"), "choice for missing")
     if optimizer is not None and not isinstance(optimizer, optax.GradientTransformation):
@@ -96,6 +90,17 @@ def read_request(
         optimizer = newton()
     plan = Plan(model, optimizer, missing == "drop", int(max_steps) + 1 if trace else 0, descend)
     return Request(plan, options, np.float64(tol), np.int64(max_steps))
+
+
+def read_model(model: str | Family | Model) -> Family | Model:
+    if isinstance(model, str):
+        return families.get(model)
+    if not isinstance(model, Family | Model):
+        found = f"the class {model.__name__}" if isinstance(model, type) else type(model).__name__
+        raise TypeError(f"The model must be a family, its name or a jm.Model, not {found}.")
+    if isinstance(model, Family) and vars(model):
+        return copy.copy(model)  # its attributes are compiled in, and the caller may reset them
+    return model
 
 
 def _read_options(

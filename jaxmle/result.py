@@ -12,6 +12,7 @@ import numpy as np
 from jaxmle import distribution, families, report
 from jaxmle.data.arrays import is_traced
 from jaxmle.data.sample import Sample
+from jaxmle.engine.run import blank_solutions
 from jaxmle.engine.search import Solution
 from jaxmle.engine.task import Layout, Plan, Task
 from jaxmle.families.compound import Compound
@@ -87,6 +88,14 @@ class Fit(Shown):
         separate = None if is_traced(solution) else _Separate(tasks)
         free = tuple(layout.free)
         return Fit(plan.model, free, plan.drop_missing, separate, solution, fixed, None)._locked()
+
+    @staticmethod
+    def at(model: Family | Model, params: dict[str, Any]) -> Fit:
+        """A fit to no data with every parameter fixed, which stands for one distribution."""
+        solution = blank_solutions(Plan(model, None, False), 1, 0, Status.CONVERGED)
+        return Fit(
+            model, (), False, None, jax.tree.map(lambda a: a[0, ...], solution), params, None
+        )
 
     @property
     def params(self) -> dict[str, Any]:

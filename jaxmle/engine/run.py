@@ -121,7 +121,7 @@ def run_each(plan: Plan, tasks: Sequence[Task | str], parameters: int) -> Any:
     for index, task in enumerate(tasks):
         groups[None if isinstance(task, str) else _shape(plan, task)].append(index)
     parts = [
-        _invalid(plan, len(members), parameters)
+        blank_solutions(plan, len(members), parameters, Status.INVALID_DATA)
         if shape is None
         else run_stacked(plan, _stack(plan, [tasks[index] for index in members]))[0]
         for shape, members in groups.items()
@@ -236,7 +236,7 @@ def _concatenate(parts: list[Solution]) -> Solution:
     return jax.tree.map(lambda *arrays: np.concatenate(arrays), *parts)
 
 
-def _invalid(plan: Plan, count: int, parameters: int) -> Solution:
+def blank_solutions(plan: Plan, count: int, parameters: int, status: Status) -> Solution:
     def nan(*shape: int) -> np.ndarray:
         return np.full((count, *shape), np.nan)
 
@@ -245,7 +245,7 @@ def _invalid(plan: Plan, count: int, parameters: int) -> Solution:
         cov=nan(parameters, parameters),
         loglik=nan(),
         n_obs=np.zeros(count),
-        status=np.full(count, Status.INVALID_DATA.value),
+        status=np.full(count, status.value),
         heading=np.zeros((count, parameters), int),
         steps=np.zeros(count, int),
         distance=nan(),

@@ -180,8 +180,8 @@ class Family(abc.ABC):
         """The variances of the estimates, where the Hessian does not give them."""
         return None
 
-    def deviance_means(self, n: Any, free: Sequence[str]) -> Mapping[str, Any]:
-        """Where it is known and far from 1: the mean profile deviance at the truth, for n values."""
+    def cutoff_factors(self, n: Any, free: Sequence[str]) -> Mapping[str, Any]:
+        """For a parameter whose profile deviance is not chi-square at n values: its multiple."""
         return {}
 
     def canonical(self, params: Params) -> Params:

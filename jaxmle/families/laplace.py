@@ -1,5 +1,5 @@
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import jax.numpy as jnp
@@ -45,6 +45,11 @@ class Laplace(LocationScale):
         # The Fisher information, 1 / scale² a row for each parameter, exists despite the kink.
         variance = 1 / (rows.total * rows.mean(params["scale"] ** -2))
         return {"loc": variance, "scale": variance}
+
+    def cutoff_factors(self, n: Any, free: Sequence[str]) -> Mapping[str, Any]:
+        # The kink makes the deviance settle slowly. These fit its simulated 95th percentile.
+        other = 1.1 * (len(free) - 1) / n
+        return {"loc": 1 + 0.35 / n**0.5 + other, "scale": 1 + other}
 
 
 laplace = Laplace()

@@ -57,8 +57,9 @@ class Pareto(Positive):
         n, shape = rows.total, rows.mean(params["shape"])
         return {"scale": (params["scale"] / (n * shape)) ** 2, "shape": shape**2 / n}
 
-    def deviance_means(self, n: Any, free: Sequence[str]) -> Mapping[str, Any]:
-        # n shape / its estimate is a gamma variable, of shape n or one less.
+    def cutoff_factors(self, n: Any, free: Sequence[str]) -> Mapping[str, Any]:
+        # n shape / its estimate is a gamma variable, of shape n or one less. This is the
+        # mean deviance that follows: Bartlett's correction.
         count = np.maximum(n - ("scale" in free), 1)
         return {"shape": 2 * (count - n) + 2 * n * (np.log(n) - digamma(count))}
 

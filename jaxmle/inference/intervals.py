@@ -132,12 +132,12 @@ def _cutoffs(fit: Fit, target: Target, level: float) -> np.ndarray:
     family, n = fit.model, np.maximum(fit._solution.n_obs, 1)[..., None]
     if not isinstance(family, Family):
         return cutoffs
-    for name, mean in family.deviance_means(n, fit._free).items():
+    for name, factor in family.cutoff_factors(n, fit._free).items():
         if name in fit._free:
             alone = (target.slopes != 0) == fit._layout.each(
                 lambda other, _, own=name: other == own
             )
-            cutoffs = np.where(alone.all(axis=-1), mean * cutoffs, cutoffs)
+            cutoffs = np.where(alone.all(axis=-1), factor * cutoffs, cutoffs)
     if not family.edges(1.0):
         return cutoffs
     # Half the deviance is an exponential variable for each cliff that the number moves away from.

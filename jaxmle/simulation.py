@@ -1,0 +1,213 @@
+"""Simulation studies: datasets drawn from known parameters, and fitted."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from typing import Any, Literal
+
+import jax
+import numpy as np
+
+from jaxmle.constraints import Simplex
+from jaxmle.data.arrays import as_array
+from jaxmle.data.rules import enforce
+from jaxmle.engine.information import information
+from jaxmle.engine.task import fixed_rules
+from jaxmle.errors import require_known
+from jaxmle.families import Family
+from jaxmle.fitting import fit_many
+from jaxmle.inference import drawing, intervals
+from jaxmle.inference.asking import ask
+from jaxmle.inference.streaming import check_count, check_memory, seeded, streamed
+from jaxmle.inference.uncertainty import METHODS
+from jaxmle.model import Model
+from jaxmle.request import read_model, shape_of
+from jaxmle.result import Fit
+from jaxmle.status import Status
+from jaxmle.study import Study
+
+MOST_KEPT_VALUES = 2**23
+INFORMATION_VALUES = 2**18
+
+
+def simulate(
+    model: str | Family | Model,
+    params: Mapping[str, Any],
+    n: int | Sequence[int],
+    replicates: int = 1000,
+    seed: Any = 0,
+    *,
+    fit: str | Family | Model | None = None,
+    truth: Mapping[str, Any] | None = None,
+    observe: Callable[[Any, np.random.Generator], Any] | None = None,
+    truncate: tuple[Any, Any] | None = None,
+    level: float = 0.95,
+    method: Literal["profile", "wald", "bootstrap"] | None = "profile",
+    chunk: int | None = None,
+    **options: Any,
+) -> Study:
+    """Draw datasets from known parameters, fit each, and summarise the estimates.
+
+    Args:
+        model: what to draw from: a family, its name, or a `Model` with `sample=`.
+        params: a value for each of its parameters, and for a binomial's `trials`.
+        n: the size of a dataset, or a list of sizes.
+        replicates: how many datasets of each size.
+        seed: an integer or a NumPy generator; None draws afresh.
+        fit: another model to fit.
+        truth: what the other model's estimates are to be measured against.
+        observe: `observe(values, rng)` turns a stack of datasets into what is seen of them, such
+            as a `Censored` or a `Binned`.
+        truncate: `(low, high)`, two numbers: only values in this window are drawn.
+        level: of the intervals whose coverage is counted.
+        method: how they are found. None finds none, which is faster.
+        chunk: how many datasets to fit at once. It does not affect the draws.
+        options: keywords of `fit_many`, which all datasets share.
+    """
+    source = read_model(model)
+    fitted = source if fit is None else read_model(fit)
+    count, sizes = (
+        check_count(replicates, "replicates"),
+        [check_count(size, "n") for size in np.ravel(n).tolist()],
+    )
+    chunk = None if chunk is None else check_count(chunk, "chunk")
+    intervals.check_level(level)
+    if method is not None:
+        require_known(method, METHODS, "method")
+    if not sizes:
+        raise ValueError("n must be a size, or a list of at least one.")
+    size = sum(constraint.size for constraint in fitted.params.values())
+    check_memory(count * len(sizes), size, max(sizes) * min(chunk or 1, count))
+
+    known = Fit.at(source, _read_params(source, params))
+    given = {
+        name: known.params[name] for name in getattr(fitted, "given", ()) if name in known.params
+    }
+    options["fixed"] = given | dict(options.get("fixed") or {})
+    targets = (known.params if fitted == source else {}) | dict(truth or {})
+    for name in truth or {}:
+        require_known(name, fitted.params, "parameter in truth")
+    free = [name for name in fitted.params if name not in options["fixed"]]
+    theta = np.hstack(
+        [[], *(np.ravel(targets.get(k, np.nan) + np.zeros(shape_of(fitted, k))) for k in free)]
+    )
+    is_kept = observe is None and np.ndim(n) == 0 and count * sizes[0] <= MOST_KEPT_VALUES
+    draws = _Draws(known, truncate, observe)
+
+    def fit_stack(data: Any) -> Fit:
+        return fit_many(fitted, data, truncate=truncate, **options)
+
+    def work(data: Any) -> tuple[Fit, np.ndarray]:
+        fits = fit_stack(data)
+        covered = _covered(fits, theta, level, method)
+        return (fits if is_kept else replace(fits, _task=None)), covered
+
+    root, found = seeded(seed), []
+    for size in sizes:
+        own = np.random.SeedSequence(root.entropy, spawn_key=(size,))
+        fits, covered = streamed(draws.random(size), work, count, size, own, f"n = {size:,}", chunk)
+        is_right = fitted == source and all(
+            np.all(v == known.params[k]) for k, v in options["fixed"].items()
+        )
+        bound = (
+            _bound(fit_stack(draws.typical(size)), theta, size)
+            if is_right and free
+            else theta * np.nan
+        )
+        found.append((fits, covered, bound))
+    fits, covered, bound = (
+        found[0] if np.ndim(n) == 0 else jax.tree.map(lambda *a: np.stack(a), *found)
+    )
+    return Study(
+        fits._locked(),
+        np.array(sizes) if np.ndim(n) else sizes[0],
+        source.name,
+        level,
+        theta,
+        covered,
+        bound,
+    )
+
+
+def _read_params(model: Family | Model, params: Mapping[str, Any]) -> dict[str, Any]:
+    names = [*model.params, *getattr(model, "given", ())]
+    if not isinstance(params, Mapping):
+        raise TypeError(f"params must map each of {', '.join(names)} to its value.")
+    for name in params:
+        require_known(name, names, "parameter")
+    values = {}
+    for name in names:
+        if name not in params:
+            raise ValueError(f"params needs a value for {name}.")
+        values[name], shape = np.array(as_array(params[name], name)), shape_of(model, name)
+        if values[name].shape not in [(), shape] or np.isnan(values[name]).any():
+            raise ValueError(f"params[{name!r}] must be a number, or numbers of shape {shape}.")
+        values[name] = values[name] + np.zeros(shape)
+        if isinstance(model.params.get(name), Simplex) and abs(values[name].sum() - 1) > 1e-6:
+            raise ValueError(f"params[{name!r}] must sum to 1.")
+    enforce(fixed_rules(model, values), values)
+    return {name: np.asarray(value) for name, value in values.items()}
+
+
+class _Draws:
+    """Stacks of datasets, as they are observed."""
+
+    def __init__(self, known: Fit, truncate: Any, observe: Any) -> None:
+        low, high = truncate or (None, None)
+        self.low, self.high = (
+            -np.inf if low is None else float(low),
+            np.inf if high is None else float(high),
+        )
+        if not self.low < self.high:
+            raise ValueError("truncate must be (low, high), with low < high.")
+        self.known, self.observe = known, observe or (lambda values, rng: values)
+        self.window = (
+            None if low is None and high is None else (np.array(self.low), np.array(self.high))
+        )
+
+    def random(self, n: int) -> Callable[[np.random.Generator, int], Any]:
+        def draw(rng: np.random.Generator, count: int) -> Any:
+            known = self.known
+            if isinstance(known.model, Model):
+                values = drawing.custom_datasets(
+                    known.model, drawing.stacked(known.params, count), rng, n
+                )
+            else:
+                values = drawing.values(known, (count, n), rng, self.window, {})
+            return self.observe(values, rng)
+
+        return draw
+
+    def typical(self, n: int) -> Any:
+        """Datasets to average over. A family's are its evenly spaced quantiles, dealt at random."""
+        rng, count = np.random.default_rng(0), max(INFORMATION_VALUES // n, 1)
+        if isinstance(self.known.model, Model) or self.window is not None:
+            return self.random(n)(rng, count)
+        shares = (rng.permutation(count * n).reshape(count, n) + 0.5) / (count * n)
+        return self.observe(self.known.quantile(shares), rng)
+
+
+def _covered(fits: Fit, theta: np.ndarray, level: float, method: Any) -> np.ndarray:
+    covered = np.full(fits._solution.theta.shape, np.nan, np.float32)
+    if method is None or np.isnan(theta).all():
+        return covered
+    found = fits.confint(level, method).values()
+    low, high = (np.hstack([ends[i].reshape(len(fits), -1) for ends in found]) for i in (0, 1))
+    if (period := getattr(fits.model, "period", None)) is not None:
+        turns = np.ceil((low - theta) / period) * fits._layout.each(lambda name, _: name == "loc")
+        theta = theta + period * np.nan_to_num(turns, posinf=0, neginf=0)
+    return np.where(np.isnan(theta), covered, (low <= theta) & (theta <= high))
+
+
+def _bound(fits: Fit, theta: np.ndarray, n: int) -> np.ndarray:
+    """The square roots of the diagonal of the inverse Fisher information."""
+    usable = fits.status != Status.INVALID_DATA
+    blank = np.full((len(fits), len(theta), len(theta)), np.nan)
+    found = ask(fits, information, drawing.stacked(theta, len(fits)), usable, blank)
+    with np.errstate(all="ignore"):
+        mean = found.sum(axis=0, where=usable[:, None, None]) / usable.sum()
+        scale = np.sqrt(mean.diagonal())
+        mean = mean / scale / scale[:, None]
+        if not np.isfinite(mean).all() or np.linalg.eigvalsh(mean)[0] < 1e-12:
+            return theta * np.nan
+        shares = theta * fits._layout.each(lambda _, constraint: isinstance(constraint, Simplex))
+        return np.sqrt(np.linalg.inv(mean).diagonal() / scale**2 - shares**2 / n)  # see `Simplex`
