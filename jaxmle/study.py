@@ -110,6 +110,11 @@ class Study(Shown):
         values, errors = map(self.fits._layout.unflatten, flat)
         return {name: Measured(values[name], errors[name]) for name in values}
 
+    def _flat(self, summary: dict[str, Measured]) -> list[np.ndarray]:
+        """The values and the errors, with a row for each size and a column for each estimate."""
+        parts = zip(*summary.values(), strict=True)
+        return [np.hstack([np.reshape(a, (np.size(self.n), -1)) for a in part]) for part in parts]
+
     def _table(self) -> Table:
         is_known = not np.isnan(self._truth).all()
         columns = {
@@ -125,11 +130,7 @@ class Study(Shown):
         sizes, labels = np.atleast_1d(self.n), self.fits.free
 
         def cells(summary: dict[str, Measured]) -> list[str]:
-            flat = (
-                np.hstack([np.reshape(m[i], (len(sizes), -1)) for m in summary.values()])
-                for i in (0, 1)
-            )
-            return list(map(_with_error, *map(np.ravel, flat)))
+            return list(map(_with_error, *map(np.ravel, self._flat(summary))))
 
         names = [
             [label, f"{n:,}", number(truth, 6)]

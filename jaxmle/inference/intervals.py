@@ -74,8 +74,9 @@ def _changes(limits: Limits) -> Any:
 
 
 def profile(fit: Fit, target: Target, level: float) -> Ends:
-    cutoffs = _cutoffs(fit, target, level)
-    ends = profile_ends(fit, target, np.arange(target.estimate.shape[-1]), cutoffs)
+    ends = profile_ends(
+        fit, target, np.arange(target.estimate.shape[-1]), cutoffs(fit, target, level)
+    )
     if not fit.shape and (count := np.count_nonzero(np.isnan(ends))):
         warnings.warn(
             f"The profile could not be followed to {counted(count, 'end')} of its intervals, which "
@@ -86,8 +87,8 @@ def profile(fit: Fit, target: Target, level: float) -> Ends:
     return ends
 
 
-def profile_ends(fit: Fit, target: Target, index: np.ndarray, cutoffs: np.ndarray) -> Ends:
-    """Where the deviance reaches each of `cutoffs`, for the number at each of `index`."""
+def profile_ends(fit: Fit, target: Target, index: np.ndarray, deviances: np.ndarray) -> Ends:
+    """Where the deviance reaches each of `deviances`, for the number at each of `index`."""
     shape, solution = (*fit.shape, 2 * len(index)), fit._solution
 
     def for_each_end(values: Any) -> np.ndarray:
@@ -96,7 +97,7 @@ def profile_ends(fit: Fit, target: Target, index: np.ndarray, cutoffs: np.ndarra
     estimate, se, low, high = map(
         for_each_end, (target.estimate, target.se(fit.cov), target.low, target.high)
     )
-    index_and_way = np.tile(index, 2), np.repeat([-1.0, 1.0], len(index)), np.tile(cutoffs, 2)
+    index_and_way = np.tile(index, 2), np.repeat([-1.0, 1.0], len(index)), np.tile(deviances, 2)
     places = (np.broadcast_to(array, shape) for array in index_and_way)
     ends = End(*places, estimate, se, low, high)  # type: ignore[call-arg]
     arguments = jax.tree.map(lambda a: np.broadcast_to(a, fit.shape + a.shape), target.arguments)
@@ -126,26 +127,26 @@ def profile_ends(fit: Fit, target: Target, index: np.ndarray, cutoffs: np.ndarra
     return found[..., : len(index)], found[..., len(index) :]
 
 
-def _cutoffs(fit: Fit, target: Target, level: float) -> np.ndarray:
+def cutoffs(fit: Fit, target: Target, level: float) -> np.ndarray:
     """The deviance that the truth stays under, with probability `level`."""
-    cutoffs = np.full(target.estimate.shape, special.chdtri(1, 1 - level))
+    found = np.full(target.estimate.shape, special.chdtri(1, 1 - level))
     family, n = fit.model, np.maximum(fit._solution.n_obs, 1)[..., None]
     if not isinstance(family, Family):
-        return cutoffs
+        return found
     for name, factor in family.cutoff_factors(n, fit._free).items():
         if name in fit._free:
             alone = (target.slopes != 0) == fit._layout.each(
                 lambda other, _, own=name: other == own
             )
-            cutoffs = np.where(alone.all(axis=-1), factor * cutoffs, cutoffs)
+            found = np.where(alone.all(axis=-1), factor * found, found)
     if not family.edges(1.0):
-        return cutoffs
+        return found
     # Half the deviance is an exponential variable for each cliff that the number moves away from.
     pushes = _cliff_pushes(fit, target)
     count = np.maximum((pushes > 0).sum(axis=-1), (pushes < 0).sum(axis=-1))
     others = len(fit._free) - np.maximum(count, 1)
     on_cliffs = special.chdtri(2 * np.maximum(count, 1), 1 - level) * n / np.maximum(n - others, 1)
-    return np.where(count > 0, on_cliffs, cutoffs)
+    return np.where(count > 0, on_cliffs, found)
 
 
 def cliff_sides(fit: Fit, target: Target) -> np.ndarray:

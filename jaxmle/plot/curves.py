@@ -43,6 +43,15 @@ def survivals(fit: Fit, sample: Sample, grid: np.ndarray, low: float, high: floa
     return _averaged(of_rows, sample._replace(window=(np.array([low]), np.array([high]))), grid)
 
 
+def outermost(fit: Fit, sample: Sample) -> tuple[Any, Any]:
+    """The range that the windows span; on a circle, at most one turn from the first row."""
+    low, high = sample.window or (np.array(-np.inf), np.array(np.inf))
+    if (period := getattr(fit.model, "period", None)) is None:
+        return low.min(), high.max()
+    first = sample.data.min() if sample.window is None else low.min()
+    return first, min(high.max(), first + period)
+
+
 def _averaged(function: Callable[..., np.ndarray], sample: Sample, grid: np.ndarray) -> np.ndarray:
     """The mean over the rows of `function`, which gets every pair of a row and a grid point."""
     weights, own = sample.weights, sample._replace(data=None, weights=None, upper=None)
