@@ -75,13 +75,14 @@ class Profile:
         posed, layout = pose(plan, task), Layout.of(plan.model, task.known)
         problem = _regular_part(plan, layout, posed.problem)
         problem = problem._replace(start=_start(layout, problem, query))
+        starts = jnp.stack([problem.start, *_other_starts(plan, layout, posed, problem)])
 
         def find(end: End) -> Array:
             def value(theta: Array) -> Array:
                 params = {**task.fixed, **layout.params(theta)}
                 return self.quantity.function(params, query.arguments, end.index)
 
-            return _find(posed._replace(problem=problem), value, end, query.loglik)
+            return _find(posed._replace(problem=problem), value, end, query.loglik, starts)
 
         count = len(query.ends.way)
         return lax.map(find, query.ends, batch_size=count if count <= 6 else math.gcd(count, 8))
@@ -114,6 +115,15 @@ def _start(layout: Layout, problem: Problem, query: Query) -> Array:
     return strictly_inside(problem.limits, theta, problem.unit)
 
 
+def _other_starts(plan: Plan, layout: Layout, posed: Posed, problem: Problem) -> list[Array]:
+    """The other parameters may have several maxima, and the highest makes the profile."""
+    if not isinstance(plan.model, Family) or posed.evidence is None:
+        return []
+    usual = list(posed.problem.start) if len(posed.problem.start) > 1 else []
+    far = map(layout.flatten, plan.model.starts_in_limits(*posed.evidence[:2]))
+    return [strictly_inside(problem.limits, start, problem.unit) for start in (*usual, *far)]
+
+
 class _Axis(NamedTuple):
     """A coordinate for the number that is 0 at `origin`, rises towards the end, and has no limits."""
 
@@ -122,6 +132,10 @@ class _Axis(NamedTuple):
     scale: Array
     """For a number with no limits: the distance beyond which the coordinate counts e-folds."""
     way: Array
+
+    @property
+    def end(self) -> Array:
+        return jnp.where(self.way < 0, self.limits.low, self.limits.high)
 
     def place(self, value: Array) -> Array:
         def e_folds(limit: Array) -> Array:
@@ -157,6 +171,21 @@ class _Point(NamedTuple):
     is_running: Array
     """Whether some parameter has run to a limit, from where no search would come back."""
 
+    @property
+    def root(self) -> Array:
+        return jnp.sqrt(jnp.maximum(self.deviance, 0))
+
+
+class _Goal(NamedTuple):
+    axis: _Axis
+    centre: Array
+    """The place of the estimate, which is infinite if that lies at a limit."""
+    width: Array
+    """A standard error, along the axis."""
+    root: Array
+    """Of the cutoff."""
+    tolerance: Array
+
 
 class _Walk(NamedTuple):
     start: Array
@@ -172,85 +201,111 @@ class _Walk(NamedTuple):
     is_done: Array
 
 
-def _find(posed: Posed, value: Callable[[Array], Array], end: End, loglik: Array) -> Array:
-    """Newton's method on the root of the deviance, kept within a bracket."""
+def _find(
+    posed: Posed, value: Callable[[Array], Array], end: End, loglik: Array, starts: Array
+) -> Array:
+    """Walk to the end from the first start, and from each other that can pass what was found."""
     problem, root = posed.problem, jnp.sqrt(end.cutoff)
     origin, gradient = jax.value_and_grad(value)(problem.start)
     usual = jnp.linalg.norm(gradient * problem.unit(problem.start)) / jnp.sqrt(problem.size)
     se = jnp.where((end.se > 0) & (end.se < jnp.inf), end.se, jnp.where(usual > 0, usual, 1.0))
     axis = _Axis(Limits(end.low, end.high), origin, 8 * se, end.way)
-    centre, open_end = axis.place(end.estimate), jnp.where(end.way < 0, end.low, end.high)
     width = jnp.where(axis.limits.bounded, jnp.minimum(se / axis.limits.slope(origin), 1.0), 1 / 8)
+    goal = _Goal(axis, axis.place(end.estimate), width, root, 1e-4 + 1e-14 * jnp.abs(loglik))
 
     def step(walk: _Walk) -> _Walk:
-        steps = jnp.where(walk.is_done, 0, MOST_STEPS)
-        point = _held(posed, value, axis, walk, steps, loglik)
-        height = jnp.sqrt(jnp.maximum(point.deviance, 0))
-        is_inside = point.deviance < end.cutoff
-        inside = jnp.where(is_inside, jnp.maximum(point.place, walk.inside), walk.inside)
-        outside = jnp.where(is_inside, walk.outside, jnp.fmin(point.place, walk.outside))
-        outside = jnp.where(outside > inside, outside, jnp.inf)  # a better branch has overtaken it
-        guess = point.place + (root - height) * height / point.slope
+        point = _held(posed, value, axis, walk, loglik)
+        return select(walk.is_done, walk, _judged(goal, walk, point, _aimed(goal, walk, point)))
 
-        advance, rise = point.place - walk.inside, point.deviance - walk.inside_deviance
-        is_level = (advance >= 1) & (jnp.abs(rise) < 1e-4) & (jnp.abs(point.slope) < 1e-4)
-        # On the way out of a limit the profile is level too, for a while.
-        is_level &= jnp.isfinite(centre) | (point.deviance > 1e-3)
-        is_open = is_level | (point.place > FARTHEST) | (point.deviance < -50)
-        is_blocked = (advance < 1e-6 * walk.width) & (walk.target - point.place > walk.width / 4)
-        is_root = jnp.abs(height - root) < 1e-4 + 1e-14 * jnp.abs(loglik)
-        is_jump = outside - inside < 1e-6 * width
-        outcomes = [
-            (is_root & point.is_verified, jnp.where(point.slope > 0, guess, point.place)),
-            (is_jump & point.is_verified, outside),
-        ]
-        cases = [
-            *((case, axis.moved(point.value, point.place, to)) for case, to in outcomes),
-            (is_inside & is_open, open_end),
-            (is_inside & is_blocked & jnp.isinf(outside), point.value),
-            (walk.count >= MOST_POINTS, jnp.array(jnp.nan)),
-        ]
-        flags, ends = zip(*cases, strict=True)
-
-        gone = jnp.where(jnp.isfinite(centre), point.place - centre, jnp.abs(point.place) + 1)
-        stride = jnp.minimum(2 * jnp.maximum(gone, width), LONGEST_STRIDE)
-        least = jnp.where(jnp.isinf(inside), outside - stride, inside)
-        most = jnp.where(jnp.isinf(outside), inside + stride, outside)
-        fallback = jnp.select(
-            [jnp.isinf(inside), jnp.isinf(outside)], [least, most], least / 2 + most / 2
+    def walked(found: Array, turn: tuple[Array, Array]) -> tuple[Array, None]:
+        (start, is_retry), centre = turn, goal.centre
+        first = jnp.where(jnp.isfinite(centre), centre + root * width * (1 + 1 / STIFFNESS), 0.0)
+        is_settled = (found == axis.end) | (is_retry & jnp.isnan(found))
+        walk = _Walk(
+            start=start,
+            inside=centre,
+            inside_deviance=jnp.zeros(()),
+            outside=jnp.array(jnp.inf),
+            target=jnp.where(is_retry, axis.place(found), first),
+            width=jnp.where(is_retry, width / 8, width),
+            count=jnp.zeros((), int),
+            found=found,
+            is_done=is_settled | ~(centre < jnp.inf) | ~posed.valid,
         )
-        is_good = (point.slope > 0) & (least < guess) & (guess < most)
-        is_good &= (walk.count < 8) | (walk.count % 2 == 0)  # halving cannot stall
-        target = jnp.where(is_good, guess, fallback)
-        narrower = jnp.where(walk.count < 8, jnp.inf, outside - inside)
-        next_width = jnp.fmin(jnp.fmin((target - centre) / root, 2.0), narrower)
-        # Aim past the target by as much as the spring will give.
-        give = jnp.minimum(root / height, 2) * point.slope * next_width**2 / STIFFNESS
-        is_usable = ~point.is_running & (height < 2 * root)
-        moved = _Walk(
-            start=jnp.where(is_usable, point.theta, walk.start),
-            inside=inside,
-            inside_deviance=jnp.where(is_inside, point.deviance, walk.inside_deviance),
-            outside=outside,
-            target=target + jnp.where(is_good, give, 0.0),
-            width=next_width,
-            count=walk.count + 1,
-            found=jnp.select(flags, ends, jnp.nan),
-            is_done=some(jnp.array(flags)),
-        )
-        return select(walk.is_done, walk, moved)
+        again = lax.while_loop(lambda walk: ~walk.is_done, step, walk).found
+        return jnp.where(end.way * again < end.way * found, found, again), None
 
-    target = jnp.where(jnp.isfinite(centre), centre + root * width * (1 + 1 / STIFFNESS), 0.0)
-    is_done = ~(centre < jnp.inf) | ~posed.valid
-    found = jnp.where(centre == jnp.inf, open_end, jnp.nan)
-    zero, far = jnp.zeros(()), jnp.array(jnp.inf)
-    walk = _Walk(problem.start, centre, zero, far, target, width, zero, found, is_done)
-    return lax.while_loop(lambda walk: ~walk.is_done, step, walk).found
+    found = jnp.where(goal.centre == jnp.inf, axis.end, jnp.nan)
+    return lax.scan(walked, found, (starts, jnp.arange(len(starts)) > 0))[0]
 
 
-def _held(
-    posed: Posed, value: Any, axis: _Axis, walk: _Walk, steps: Array, loglik: Array
-) -> _Point:
+def _newton_guess(goal: _Goal, point: _Point) -> Array:
+    """Where the root of the deviance, which is nearly linear, would reach the goal."""
+    guess = point.place + (goal.root - point.root) * point.root / point.slope
+    return jnp.where(point.slope > 0, guess, jnp.nan)
+
+
+def _aimed(goal: _Goal, walk: _Walk, point: _Point) -> _Walk:
+    """The walk with this point in its bracket, and aimed at the next."""
+    is_inside, guess = point.root < goal.root, _newton_guess(goal, point)
+    inside = jnp.where(is_inside, jnp.fmax(point.place, walk.inside), walk.inside)
+    outside = jnp.where(is_inside, walk.outside, jnp.fmin(point.place, walk.outside))
+    outside = jnp.where(outside > inside, outside, jnp.inf)
+
+    gone = jnp.where(jnp.isfinite(goal.centre), point.place - goal.centre, jnp.abs(point.place) + 1)
+    stride = jnp.minimum(2 * jnp.maximum(gone, goal.width), LONGEST_STRIDE)
+    least = jnp.where(jnp.isinf(inside), outside - stride, inside)
+    most = jnp.where(jnp.isinf(outside), inside + stride, outside)
+    halfway = jnp.select(
+        [jnp.isinf(inside), jnp.isinf(outside)], [least, most], least / 2 + most / 2
+    )
+    is_late = walk.count >= 8
+    is_good = (least < guess) & (guess < most) & ~(is_late & (walk.count % 3 == 0))
+    # A long step may have landed on a worse branch, so from nearer by, it is tried again.
+    retest = is_inside & (guess >= outside) & (outside - inside < goal.width)
+    target = jnp.select([is_good, retest], [guess, outside], halfway)
+
+    widths = (target - goal.centre) / goal.root, 3 * goal.root / jnp.abs(point.slope), 1.0
+    width = jnp.nanmin(jnp.array([*widths, jnp.where(is_late, 10 * (outside - inside), jnp.inf)]))
+    give = jnp.minimum(goal.root / point.root, 2) * point.slope * width**2 / STIFFNESS
+    return walk._replace(
+        start=jnp.where(is_inside & ~point.is_running, point.theta, walk.start),
+        inside=inside,
+        inside_deviance=jnp.where(is_inside, point.deviance, walk.inside_deviance),
+        outside=jnp.where(retest, jnp.inf, outside),
+        target=target + jnp.where(is_good | retest, give, 0.0),
+        width=width,
+        count=walk.count + 1,
+    )
+
+
+def _judged(goal: _Goal, before: _Walk, point: _Point, walk: _Walk) -> _Walk:
+    """The walk, with its end if this point settles that."""
+    advance, rise = point.place - before.inside, point.deviance - before.inside_deviance
+    is_inside, lag = point.root < goal.root, (before.target - point.place) / before.width
+    is_level = (advance >= 1) & (jnp.abs(rise) < 1e-4) & (jnp.abs(point.slope) < 1e-4)
+    # On the way out of a limit the profile is level too, for a while.
+    is_level &= jnp.isfinite(goal.centre) | (point.deviance > 1e-3)
+    is_blocked = (advance < 1e-6 * before.width) & (lag > 0.25) & jnp.isinf(before.outside)
+    is_far = point.place > jnp.where(is_blocked, FARTHEST / 5, FARTHEST)
+    is_retry = (before.count == 0) & ~jnp.isnan(before.found)
+    root = jnp.nan_to_num(_newton_guess(goal, point) - point.place).clip(-goal.width, goal.width)
+    cases = [
+        (is_retry & ~((point.root < goal.root - 1e-3) & (lag < 1)), before.found),
+        (
+            point.is_verified & (jnp.abs(point.root - goal.root) < goal.tolerance),
+            goal.axis.moved(point.value, point.place, point.place + root),
+        ),
+        (point.is_verified & (walk.outside - walk.inside < 1e-6 * goal.width), point.value),
+        (is_inside & (is_level | is_far | (point.deviance < -50)), goal.axis.end),
+        (is_inside & is_blocked, point.value),
+        (walk.count >= MOST_POINTS, jnp.array(jnp.nan)),
+    ]
+    flags, ends = zip(*cases, strict=True)
+    return walk._replace(found=jnp.select(flags, ends, jnp.nan), is_done=some(jnp.array(flags)))
+
+
+def _held(posed: Posed, value: Any, axis: _Axis, walk: _Walk, loglik: Array) -> _Point:
     problem, stiffness = posed.problem, STIFFNESS / walk.width**2
 
     def spring(theta: Array) -> Array:
@@ -262,14 +317,19 @@ def _held(
         start=walk.start,
         smoothed=smoothed and (lambda theta, width: smoothed(theta, width) + spring(theta)),
     )
-    descent = loop.descend(held, newton(), jnp.array(1e-6 if smoothed else 1e-4), steps)
+    descent = loop.descend(
+        held,
+        newton(),
+        jnp.array(1e-6 if smoothed else 1e-4),
+        jnp.where(walk.is_done, 0, MOST_STEPS),
+    )
     view = descent.view
     theta = jnp.where(descent.arrived, view.theta, descent.best)
     reached, limits = value(theta), problem.limits
     place = axis.place(reached)
     running = verdict.towards_limit(held, view)
-    limit = jnp.where(running < 0, limits.low, limits.high)
-    is_on_limit = (running != 0) & (jnp.abs(theta - limit) < 1e-5 * problem.unit(problem.start))
+    limit = jnp.where(theta - limits.low < limits.high - theta, limits.low, limits.high)
+    is_on_limit = jnp.abs(theta - limit) < 1e-5 * problem.unit(problem.start)
     on_limits = value(jnp.where(is_on_limit, limit, theta))
     return _Point(
         theta=theta,
@@ -280,5 +340,5 @@ def _held(
         deviance=2 * (posed.n_obs * problem.loss(theta) + loglik),
         slope=stiffness * (walk.target - place),
         is_verified=descent.arrived | (view.distance(problem.size) < 0.02),
-        is_running=some(running != 0) | ~descent.arrived,
+        is_running=some(running != 0) & descent.arrived,
     )

@@ -61,5 +61,12 @@ class Burr(PowerScale):
             found.append({"c": c, "k": k, "scale": top * jnp.exp(centre - mean / c)})
         return found
 
+    def starts_in_limits(self, rows: Rows, known: Params) -> Sequence[Params]:
+        if "c" in known or "k" in known:
+            return []
+        power, k = pareto.estimate(rows, known), 1e-5 / rows.size
+        c = power["shape"] / k
+        return [{"c": c, "k": k, "scale": power["scale"] * jnp.exp(-12 / c)}]
+
 
 burr = Burr()

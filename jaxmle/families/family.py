@@ -144,6 +144,10 @@ class Family(abc.ABC):
         """Where to search from: override it if there may be several maxima."""
         return [self.estimate(rows, known)]
 
+    def starts_in_limits(self, rows: Rows, known: Params) -> Sequence[Params]:
+        """For profiles: a start deep in each limit that may hold a maximum apart from the others."""
+        return []
+
     def rules(self, x: Any, fixed: Mapping[str, Any]) -> Iterator[Rule]:
         """What the data must satisfy, in operations that suit both NumPy and JAX arrays."""
         yield from within(x, *self.support, self.open_support, self.name)

@@ -109,6 +109,13 @@ class SkewNormal(LocationScale):
             found.append({"loc": loc, "scale": rows.deviation(loc), "shape": shape})
         return found
 
+    def starts_in_limits(self, rows: Rows, known: Params) -> Sequence[Params]:
+        found = []
+        for side in () if "shape" in known else (1, -1):
+            half, shape = ShiftedHalfNormal(side).estimate(rows, known), side * 1e5 * rows.size
+            found.append({**half, "loc": half["loc"] - 4 * half["scale"] / shape, "shape": shape})
+        return found
+
     def units(self, params: Params) -> Params:
         return {"loc": params["scale"], "shape": jnp.hypot(1, params["shape"])}
 

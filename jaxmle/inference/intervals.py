@@ -124,6 +124,7 @@ def profile_ends(fit: Fit, target: Target, index: np.ndarray, deviances: np.ndar
         )
     else:
         found = sought(ends, fit.converged)
+    found = np.where(ends.way * found < ends.way * estimate, estimate, found)  # by rounding
     return found[..., : len(index)], found[..., len(index) :]
 
 
