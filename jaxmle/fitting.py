@@ -91,10 +91,11 @@ def fit(
         return Fit.of(plan, task, _solve_traced(plan, task, batched=False))
 
     # The engine checks the data too, and faster. Checking here spares a typo the compilation.
-    is_small = task.sample.length <= SMALL_JOB_VALUES
-    if is_checked := is_small or plan.drop_missing or isinstance(plan.model, Model):
-        task, plan = checked(plan, task), plan._replace(drop_missing=False)
-    result = Fit.of(plan, task.map_datasets(np.array), run_one(plan, task, is_checked))
+    if task.sample.length <= SMALL_JOB_VALUES or plan.drop_missing or isinstance(plan.model, Model):
+        solution = run_one(plan._replace(drop_missing=False), checked(plan, task), True)
+    else:
+        solution = run_one(plan, task)
+    result = Fit.of(plan, task.map_datasets(np.array), solution)
     if result.status == Status.INVALID_DATA:
         raise DataError(result.message)
     if throw and not result.converged:

@@ -16,7 +16,9 @@ X, CUT, Z = 3 * RNG.weibull(1.7, 25), stats.chi2.ppf(0.95, 1), stats.norm.ppf(0.
 
 
 def crossings(deviance, centre, low, high, cut=CUT):
-    return [optimize.brentq(lambda v: deviance(v) - cut, end, centre, xtol=1e-13) for end in (low, high)]
+    return [
+        optimize.brentq(lambda v: deviance(v) - cut, end, centre, xtol=1e-13) for end in (low, high)
+    ]
 
 
 def exponential_ends(failures, exposure):
@@ -69,12 +71,15 @@ def test_a_limit_leaves_an_end_open():
     def deviance(size):
         return 2 * (top - stats.nbinom.logpmf(k, size, size / (size + k.mean())).sum())
 
-    assert ends["size"] == (pytest.approx(optimize.brentq(lambda s: deviance(s) - CUT, 0.1, 99)), np.inf)
+    assert ends["size"] == (
+        pytest.approx(optimize.brentq(lambda s: deviance(s) - CUT, 0.1, 99)),
+        np.inf,
+    )
 
 
 def test_the_profile_takes_the_higher_of_two_branches():
     """Where the scale is large, a half-normal from either end may beat every finite shape."""
-    x = stats.skewnorm.rvs(1, size=20, random_state=np.random.default_rng(3))
+    x = stats.skewnorm.rvs(1, size=20, random_state=np.random.default_rng(1))
     fit = jm.fit("skew_normal", x)
     scale = fit.confint()["scale"][1]
     halves = [stats.halfnorm.logpdf(abs(x - end), 0, scale).sum() for end in (x.min(), x.max())]
@@ -83,7 +88,9 @@ def test_the_profile_takes_the_higher_of_two_branches():
 
 def test_a_uniforms_ends_are_exact():
     ends, reach = jm.fit("uniform", X).confint(), np.ptp(X) * (0.05 ** (-1 / 24) - 1)
-    assert_allclose([ends["low"], ends["high"]], [X.min() - np.r_[reach, 0], X.max() + np.r_[0, reach]], 1e-6)
+    assert_allclose(
+        [ends["low"], ends["high"]], [X.min() - np.r_[reach, 0], X.max() + np.r_[0, reach]], 1e-6
+    )
     assert ends["low"][1] == X.min()
 
 
@@ -111,7 +118,10 @@ def weibull_ends(fit, scale_of, centre, low, high):
         def loss(shape):
             return -stats.weibull_min.logpdf(X, shape, 0, scale_of(value, shape)).sum()
 
-        return 2 * (fit.loglik + optimize.minimize_scalar(loss, bounds=(0.3, 9), options={"xatol": 1e-9}).fun)
+        return 2 * (
+            fit.loglik
+            + optimize.minimize_scalar(loss, bounds=(0.3, 9), options={"xatol": 1e-9}).fun
+        )
 
     return crossings(deviance, centre, low, high)
 
@@ -132,14 +142,22 @@ def test_a_quantile_three_ways(weibull):
 
 
 def test_a_tiny_probability_keeps_its_digits(weibull):
-    found, own = weibull.derive_sf(12), weibull.derive(lambda p: jnp.exp(-((12 / p["scale"]) ** p["shape"])))
-    hazards = weibull_ends(weibull, lambda h, shape: 12 / h ** (1 / shape), -weibull.logsf(12), 2, 200)
+    found, own = (
+        weibull.derive_sf(12),
+        weibull.derive(lambda p: jnp.exp(-((12 / p["scale"]) ** p["shape"]))),
+    )
+    hazards = weibull_ends(
+        weibull, lambda h, shape: 12 / h ** (1 / shape), -weibull.logsf(12), 2, 200
+    )
     assert_allclose([found.interval, own.interval], [np.exp(-np.array(hazards[::-1]))] * 2, 1e-4)
 
 
 def test_a_function_of_any_shape_may_cross_zero():
     fit = jm.fit("exponential", X)
-    ends, shifts = np.array(exponential_ends(25, X.sum())), fit.params["rate"] + np.r_[-0.01, 0.01, 5]
+    ends, shifts = (
+        np.array(exponential_ends(25, X.sum())),
+        fit.params["rate"] + np.r_[-0.01, 0.01, 5],
+    )
     found = fit.derive(lambda p: {"gap": p["rate"] - shifts, "mean": 1 / p["rate"]})
     assert_allclose([end["gap"] for end in found.interval], ends[:, None] - shifts, 1e-6)
     assert_allclose([end["mean"] for end in found.interval], 1 / ends[::-1], 1e-6)
@@ -196,11 +214,16 @@ def test_sandwich_errors_of_weighted_censored_rows_with_one_missing():
     data = jm.Censored.right(times, failed)
     fit = jm.fit("exponential", data, weights=weights, truncate=(0.01, None), missing="drop")
     rate = fit.params["rate"]
-    scores, information = np.nan_to_num(failed / rate - times + 0.01), weights[:-1] @ failed[:-1] / rate**2
+    scores, information = (
+        np.nan_to_num(failed / rate - times + 0.01),
+        weights[:-1] @ failed[:-1] / rate**2,
+    )
     assert fit.sandwich().se["rate"] == pytest.approx(np.sqrt(weights @ scores**2) / information)
     halves = np.arange(25) < 12
     sums = [weights[half] @ scores[half] for half in (halves, ~halves)]
-    assert fit.sandwich(halves).se["rate"] == pytest.approx(np.sqrt(2 * np.dot(sums, sums)) / information)
+    assert fit.sandwich(halves).se["rate"] == pytest.approx(
+        np.sqrt(2 * np.dot(sums, sums)) / information
+    )
 
 
 def test_refusals(weibull, x64):

@@ -46,7 +46,11 @@ def test_the_seed_decides(fit):
 
 
 def test_weights_are_resampled_as_observations():
-    found = jm.fit("exponential", [1, 5], weights=[300, 100]).bootstrap().derive(lambda p: 1 / p["rate"])
+    found = (
+        jm.fit("exponential", [1, 5], weights=[300, 100])
+        .bootstrap()
+        .derive(lambda p: 1 / p["rate"])
+    )
     assert found.se == pytest.approx(np.sqrt(3 / 400), rel=0.06)
 
 
@@ -103,7 +107,9 @@ def test_draws_keep_their_bins_even_empty_ones():
 
 @pytest.mark.parametrize("statistic", ["ad", "ks", "cvm"])
 def test_fit_statistics_and_pvalues_equal_scipys(fit, statistic):
-    peer = stats.goodness_of_fit(stats.expon, X, known_params={"loc": 0}, statistic=statistic, rng=0)
+    peer = stats.goodness_of_fit(
+        stats.expon, X, known_params={"loc": 0}, statistic=statistic, rng=0
+    )
     found = fit.goodness_of_fit(statistic, replicates=4999)
     assert found.statistic == pytest.approx(peer.statistic)
     assert found.pvalue == pytest.approx(peer.pvalue, abs=0.03)
@@ -112,7 +118,9 @@ def test_fit_statistics_and_pvalues_equal_scipys(fit, statistic):
 def test_weighted_rows_give_the_statistic_of_repeated_ones():
     weights = 1 + np.arange(30) % 3
     peer = stats.anderson(X.repeat(weights), "expon", method="interpolate")
-    assert jm.fit("exponential", X, weights=weights).goodness_of_fit().statistic == pytest.approx(peer.statistic)
+    assert jm.fit("exponential", X, weights=weights).goodness_of_fit().statistic == pytest.approx(
+        peer.statistic
+    )
 
 
 def test_pearsons_statistic_for_counts():
@@ -126,7 +134,10 @@ def test_pearsons_statistic_for_counts():
 
 OBSERVERS = {
     "censored": lambda x: ("exponential", jm.Censored.right(x.clip(max=2), x < 2)),
-    "binned": lambda x: ("exponential", jm.Binned(*np.histogram(x, [0, 0.4, 0.8, 1.4, 2, np.inf])[::-1])),
+    "binned": lambda x: (
+        "exponential",
+        jm.Binned(*np.histogram(x, [0, 0.4, 0.8, 1.4, 2, np.inf])[::-1]),
+    ),
     "custom": lambda x: (CUSTOM, x),
 }
 
@@ -137,14 +148,19 @@ def test_a_fit_test_accepts_the_truth_and_rejects_a_wrong_shape(kind):
         return jm.fit(*OBSERVERS[kind](x)).goodness_of_fit(replicates=99).pvalue
 
     rng = np.random.default_rng(2)
-    assert stats.kstest([pvalue(rng.exponential(size=100)) for _ in range(30)], "uniform").pvalue > 0.01
+    assert (
+        stats.kstest([pvalue(rng.exponential(size=100)) for _ in range(30)], "uniform").pvalue
+        > 0.01
+    )
     assert pvalue(rng.weibull(2.5, 100)) == 0.01
 
 
 def test_a_ratio_test_inside_the_range(fit):
     found = jm.likelihood_ratio_test(fit, jm.fit("weibull", X[::-1]))
     top = stats.weibull_min.logpdf(X, *stats.weibull_min.fit(X, floc=0)).sum()
-    assert found.statistic == pytest.approx(2 * (top - stats.expon.logpdf(X, 0, X.mean()).sum()), abs=1e-6)
+    assert found.statistic == pytest.approx(
+        2 * (top - stats.expon.logpdf(X, 0, X.mean()).sum()), abs=1e-6
+    )
     assert (found.df, found.pvalue) == (1, pytest.approx(stats.chi2.sf(found.statistic, 1)))
 
 
@@ -178,7 +194,10 @@ def test_ratio_tests_that_make_no_sense(fit):
 def test_a_comparison_ranks_and_explains():
     x = np.r_[X, 0]
     table = jm.compare(x, ["normal", "exponential", "weibull", "poisson"], criterion="aicc")
-    logliks = [stats.expon.logpdf(x, 0, x.mean()).sum(), stats.norm.logpdf(x, x.mean(), x.std()).sum()]
+    logliks = [
+        stats.expon.logpdf(x, 0, x.mean()).sum(),
+        stats.norm.logpdf(x, x.mean(), x.std()).sum(),
+    ]
     aicc = -2 * np.array(logliks) + [2 + 4 / 29, 4 + 12 / 28]
     assert_allclose([row.aicc for row in table], aicc)
     assert table["normal"].weight == pytest.approx(1 / (1 + np.exp(np.ptp(aicc) / 2)))
@@ -203,7 +222,9 @@ def test_bad_data_is_an_error_of_the_comparison():
 
 
 def test_users_text_stays_text_in_html():
-    model = jm.Model(lambda p, x: CUSTOM.log_prob({"rate": p["<i>"]}, x), {"<i>": jm.positive()}, name="<script>")
+    model = jm.Model(
+        lambda p, x: CUSTOM.log_prob({"rate": p["<i>"]}, x), {"<i>": jm.positive()}, name="<script>"
+    )
     table = jm.compare(X, [model])
     for html in (table._repr_html_(), table.best._repr_html_()):
         assert "&lt;script&gt;" in html

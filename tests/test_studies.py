@@ -49,7 +49,8 @@ def test_a_uniforms_error_falls_as_1_over_n_and_its_intervals_cover():
 
 
 @pytest.mark.parametrize(
-    ("family", "params"), [("laplace", {"loc": 1, "scale": 2}), ("pareto", {"scale": 1, "shape": 2})]
+    ("family", "params"),
+    [("laplace", {"loc": 1, "scale": 2}), ("pareto", {"scale": 1, "shape": 2})],
 )
 def test_intervals_cover_where_the_chi_square_rule_does_not(family, params):
     for coverage in jm.simulate(family, params, n=8, replicates=4000).coverage.values():
@@ -78,7 +79,9 @@ def test_censoring_costs_information_and_may_leave_no_maximum():
 
 def test_another_model_is_measured_only_against_a_given_truth():
     def study(**options):
-        return jm.simulate("exponential", {"rate": 0.5}, 10, 5000, fit="normal", method="wald", **options)
+        return jm.simulate(
+            "exponential", {"rate": 0.5}, 10, 5000, fit="normal", method="wald", **options
+        )
 
     assert_agrees(study().mean["loc"], 2)
     assert np.isnan([study().bias["loc"].value, study().cramer_rao["loc"]]).all()

@@ -208,7 +208,7 @@ def inverse(fit: Fit, shares: np.ndarray, low: Any, high: Any, fixed: Any) -> np
         middle = (below >> 1) + (above >> 1) + ((below | above) & 1)
         reached = shares_below(fit, value(middle), low, high, fixed) >= shares
         below, above = np.where(reached, below, middle), np.where(reached, middle, above)
-    return value(above)
+    return np.ceil(value(above)) if getattr(fit.model, "discrete", False) else value(above)
 
 
 def shares_below(fit: Fit, x: Any, low: Any, high: Any, fixed: Mapping[str, Any]) -> np.ndarray:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import numbers
 import warnings
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import jax
@@ -108,24 +109,33 @@ def profile_ends(fit: Fit, target: Target, index: np.ndarray, deviances: np.ndar
             fit, Profile(target.quantity), query, chosen & bool(len(index)), np.full(shape, np.nan)
         )
 
-    if target.is_users:
-        # A positive number may fall by orders of magnitude, which only its log can follow. So a
-        # range is guessed from the estimate, and dropped for an end that does not lie inside it.
-        edges = np.array([-np.inf, 0, 1, np.inf])
-        place = np.searchsorted(edges[1:-1], np.nan_to_num(estimate))
-        is_inside = (edges[place] < estimate) & (estimate < edges[place + 1])
-        low = np.where(is_inside, np.minimum(edges[place], 0), -np.inf)
-        high = np.where(is_inside, edges[place + 1], np.inf)
-        found = sought(ends._replace(low=low, high=high), fit.converged)
-        doubtful = ~((low < found) & (found < high)) & (np.isfinite(low) | np.isfinite(high))
-        again = sought(ends, fit.converged & doubtful.any(axis=-1))
-        found = np.where(
-            doubtful & ~((low <= again) & (again <= high) & (found == found)), again, found
-        )
+    if not fit._free:
+        found = estimate
+    elif target.is_users:
+        found = _with_guessed_range(sought, ends, fit.converged)
     else:
         found = sought(ends, fit.converged)
     found = np.where(ends.way * found < ends.way * estimate, estimate, found)  # by rounding
     return found[..., : len(index)], found[..., len(index) :]
+
+
+def _with_guessed_range(sought: Callable[[End, Any], np.ndarray], ends: End, chosen: Any) -> Any:
+    """A positive number may fall by orders of magnitude, which only its log can follow.
+
+    So a range is guessed from the estimate. An end that comes near its edge is sought without it.
+    """
+    value = ends.estimate
+    low = np.where(value > 0, 0.0, -np.inf)
+    high = np.select([value < 0, (value > 0) & (value < 1)], [0.0, 1.0], np.inf)
+    found, edge = (
+        sought(ends._replace(low=low, high=high), chosen),
+        np.where(ends.way < 0, low, high),
+    )
+    with np.errstate(invalid="ignore"):
+        is_near = np.isfinite(edge) & (np.abs(found - edge) < 1e-3 * np.abs(value - edge))
+    doubtful = is_near | np.isnan(found)
+    again = sought(ends, chosen & doubtful.any(axis=-1))
+    return np.where(doubtful & (np.isnan(found) | (again < low) | (again > high)), again, found)
 
 
 def cutoffs(fit: Fit, target: Target, level: float) -> np.ndarray:
