@@ -190,7 +190,9 @@ def _in_blocks(what: str, family: Family, params: dict[str, Any], x: np.ndarray)
     function = _compiled(function, family, Effort.QUICK if size == SMALL_BLOCK else Effort.FULL)
 
     def block(first: int) -> Any:
-        rows = np.arange(first, first + size).clip(max=len(x) - 1)
+        rows: Any = slice(first, first + size)
+        if first + size > len(x):
+            rows = np.arange(first, first + size).clip(max=len(x) - 1)
         return function(jax.tree.map(lambda v: v[rows] if v.ndim else v, params), x[rows], *rest)
 
     with arithmetic():

@@ -16,7 +16,7 @@ from jaxmle.errors import require_known
 from jaxmle.families import Family
 from jaxmle.fitting import fit_many
 from jaxmle.inference import drawing, intervals
-from jaxmle.inference.asking import ask
+from jaxmle.inference.asking import ask, stacked
 from jaxmle.inference.streaming import check_count, check_memory, seeded, streamed
 from jaxmle.inference.uncertainty import METHODS
 from jaxmle.model import Model
@@ -168,9 +168,7 @@ class _Draws:
         def draw(rng: np.random.Generator, count: int) -> Any:
             known = self.known
             if isinstance(known.model, Model):
-                values = drawing.custom_datasets(
-                    known.model, drawing.stacked(known.params, count), rng, n
-                )
+                values = drawing.custom_datasets(known.model, stacked(known.params, count), rng, n)
             else:
                 values = drawing.values(known, (count, n), rng, self.window, {})
             return self.observe(values, rng)
@@ -202,7 +200,7 @@ def _bound(fits: Fit, theta: np.ndarray, n: int) -> np.ndarray:
     """The square roots of the diagonal of the inverse Fisher information."""
     usable = fits.status != Status.INVALID_DATA
     blank = np.full((len(fits), len(theta), len(theta)), np.nan)
-    found = ask(fits, information, drawing.stacked(theta, len(fits)), usable, blank)
+    found = ask(fits, information, stacked(theta, len(fits)), usable, blank)
     with np.errstate(all="ignore"):
         mean = found.sum(axis=0, where=usable[:, None, None]) / usable.sum()
         scale = np.sqrt(mean.diagonal())

@@ -35,6 +35,8 @@ class Effort(enum.Enum):
         ("xla_llvm_disable_expensive_passes", True),
     )
     """For small jobs: it compiles in a third of the time, and they run about as fast."""
+    BRISK = (("xla_backend_optimization_level", 1), *QUICK[1:])
+    """For a small job of many searches: half as long again to compile, and three times as fast."""
     FULL = (("xla_cpu_prefer_vector_width", 512),)
     """For large ones. Without this option, XLA leaves half of each AVX-512 register idle."""
 

@@ -43,7 +43,7 @@ class Quantity:
 class End(NamedTuple):
     """One end to find."""
 
-    index: Any
+    position: Any
     way: Any
     """-1 for the lower end, 1 for the upper."""
     cutoff: Any
@@ -61,7 +61,8 @@ class Query(NamedTuple):
     in_limit: Any
     """Whether the fit is that of a simpler family."""
     arguments: Any
-    ends: End
+    ends: Any
+    """A row for each `End`. One array is passed to XLA faster than seven."""
 
 
 @dataclass(frozen=True)
@@ -77,14 +78,16 @@ class Profile:
         problem = problem._replace(start=_start(layout, problem, query))
         starts = jnp.stack([problem.start, *_other_starts(plan, layout, posed, problem)])
 
-        def find(end: End) -> Array:
+        def find(row: Array) -> Array:
+            end = End(*row)
+
             def value(theta: Array) -> Array:
                 params = {**task.fixed, **layout.params(theta)}
-                return self.quantity.function(params, query.arguments, end.index)
+                return self.quantity.function(params, query.arguments, end.position.astype(int))
 
             return _find(posed._replace(problem=problem), value, end, query.loglik, starts)
 
-        count = len(query.ends.way)
+        count = len(query.ends)
         return lax.map(find, query.ends, batch_size=count if count <= 6 else math.gcd(count, 8))
 
 
@@ -273,7 +276,7 @@ def _aimed(goal: _Goal, walk: _Walk, point: _Point) -> _Walk:
         inside=inside,
         inside_deviance=jnp.where(is_inside, point.deviance, walk.inside_deviance),
         outside=jnp.where(retest, jnp.inf, outside),
-        target=target + jnp.where(is_good | retest, give, 0.0),
+        target=target + jnp.where(is_good | retest, jnp.minimum(give, width), 0.0),
         width=width,
         count=walk.count + 1,
     )
@@ -340,5 +343,5 @@ def _held(posed: Posed, value: Any, axis: _Axis, walk: _Walk, loglik: Array) -> 
         deviance=2 * (posed.n_obs * problem.loss(theta) + loglik),
         slope=stiffness * (walk.target - place),
         is_verified=descent.arrived | (view.distance(problem.size) < 0.02),
-        is_running=some(running != 0) & descent.arrived,
+        is_running=(some(running != 0) & descent.arrived) | (view.blur > 1e-6),
     )

@@ -36,7 +36,7 @@ def run_one(plan: Plan, task: Task, is_checked: bool = False) -> Any:
     elif isinstance(plan.model, Family):
         task = task._replace(sample=_padded(task.sample))
     with arithmetic():
-        return _to_numpy(solver(plan, _effort(task), None, _row_shapes(task, 0))(task))
+        return _to_numpy(solver(plan, _effort(plan, task), None, _row_shapes(task, 0))(task))
 
 
 def run_stacked(plan: Plan, task: Task) -> tuple[Any, Task]:
@@ -58,7 +58,7 @@ def run_stacked(plan: Plan, task: Task) -> tuple[Any, Task]:
 def _run_blocks(plan: Plan, task: Task) -> tuple[Solution, Task]:
     count, (chunk, block) = task.datasets, chunk_and_block(plan, task)
     share = _round_up(math.ceil(count / _round_up(math.ceil(count / block), CORES)), chunk)
-    solve = solver(plan, _effort(task), chunk, _row_shapes(task, 1))
+    solve = solver(plan, _effort(plan, task), chunk, _row_shapes(task, 1))
     device = jax.default_device.value
     firsts = range(0, count, share)
     copy = task.map_datasets(lambda stack: _room(stack, firsts[-1] + block))
@@ -94,7 +94,7 @@ def chunk_and_block(plan: Plan, task: Task) -> tuple[int, int]:
         return 1 << max((total // values).bit_length() - 1, 0)
 
     if jax.default_backend() == "cpu":
-        few = task.datasets <= 32 or _effort(task) is Effort.QUICK
+        few = task.datasets <= 32 or _effort(plan, task) is not Effort.FULL
         # A search that can run to a limit may take many times the usual steps.
         uneven = isinstance(plan.model, Family) and bool(plan.model.endings)
         chunk = min(holding(CPU_CHUNK_VALUES >> 3 * uneven), 16 if few else CPU_CHUNK_DATASETS)
@@ -103,8 +103,10 @@ def chunk_and_block(plan: Plan, task: Task) -> tuple[int, int]:
     return (min(holding(ACCELERATOR_CHUNK_VALUES), enough),) * 2
 
 
-def _effort(task: Task) -> Effort:
-    return Effort.QUICK if _values(task) <= SMALL_JOB_VALUES else Effort.FULL
+def _effort(plan: Plan, task: Task) -> Effort:
+    if _values(task) > SMALL_JOB_VALUES:
+        return Effort.FULL
+    return Effort.QUICK if plan.job is None else Effort.BRISK
 
 
 def _row_shapes(task: Task, batch_axes: int) -> tuple[Any, ...]:

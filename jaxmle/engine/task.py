@@ -1,5 +1,6 @@
 """A request to fit, split into what is compiled in and what is passed as arrays."""
 
+import itertools
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NamedTuple
 
@@ -113,9 +114,11 @@ class Layout(NamedTuple):
 
     def unflatten(self, theta: Any) -> dict[str, Any]:
         """Split the last axis of a NumPy or JAX array."""
-        # Under `grad`, one split is far cheaper than several slices.
-        ends = np.cumsum([constraint.size for constraint in self.free.values()], dtype=int)
-        parts = theta.__array_namespace__().split(theta, ends[:-1], axis=-1)
+        ends = [0, *itertools.accumulate(constraint.size for constraint in self.free.values())]
+        if isinstance(theta, np.ndarray):
+            parts: Any = [theta[..., first:last] for first, last in itertools.pairwise(ends)]
+        else:  # under `grad`, one split is far cheaper than several slices
+            parts = jnp.split(theta, ends[1:-1], axis=-1)
         return {
             name: part.reshape(theta.shape[:-1] + constraint.shape)[()]
             for (name, constraint), part in zip(self.free.items(), parts, strict=False)

@@ -55,6 +55,11 @@ def ask(fit: Fit, job: Any, query: Any, chosen: Any, blank: np.ndarray) -> np.nd
     return answers
 
 
+def stacked(tree: Any, *axes: int) -> Any:
+    """The same arrays for each dataset of a batch."""
+    return jax.tree.map(lambda array: np.broadcast_to(array, (*axes, *np.shape(array))), tree)
+
+
 def of_each(fit: Fit, function: Callable[[Task, Any], Any], values: np.ndarray) -> np.ndarray:
     """A NumPy function of tasks and values with any leading axes; 0 where there is no task."""
     if fit._separate is None:

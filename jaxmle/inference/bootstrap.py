@@ -18,6 +18,7 @@ from jaxmle.engine.task import Plan
 from jaxmle.errors import counted, require_known
 from jaxmle.families.family import Family
 from jaxmle.inference import drawing, intervals, quantities
+from jaxmle.inference.asking import stacked
 from jaxmle.inference.quantities import Target
 from jaxmle.inference.streaming import check_count, check_memory, seeded, streamed
 from jaxmle.model import Params
@@ -40,7 +41,7 @@ def refitted(fit: Fit, stack: Sample) -> Fit:
         task = task._replace(init={})
     elif fit.status == Status.CONVERGED:  # a custom model has no better start
         task = task._replace(init={name: fit.params[name] for name in fit._free})
-    task = task.map_datasets(lambda array: drawing.stacked(array, count))
+    task = task.map_datasets(lambda array: stacked(array, count))
     solution, copy = run_stacked(plan, task._replace(sample=stack))
     return fit.of(plan, copy, solution.without_failures())
 

@@ -17,6 +17,7 @@ from jaxmle.engine.compiled import SOLVERS_KEPT, arithmetic
 from jaxmle.engine.pose import observations
 from jaxmle.engine.task import Task
 from jaxmle.families.family import Family
+from jaxmle.inference.asking import stacked
 from jaxmle.model import Model
 
 if TYPE_CHECKING:
@@ -39,10 +40,6 @@ class Scheme(NamedTuple):
         count = len(jax.tree.leaves(drawn)[0])
         shared = stacked(self.shared, count)
         return Sample._make(both[both[0] is None] for both in zip(drawn, shared, strict=True))
-
-
-def stacked(tree: Any, count: int) -> Any:
-    return jax.tree.map(lambda array: np.broadcast_to(array, (count, *np.shape(array))), tree)
 
 
 def varying(data: Any = None, weights: Any = None, upper: Any = None) -> Sample:

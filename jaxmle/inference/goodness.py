@@ -177,4 +177,4 @@ def _of_draws(statistic: str, sample: Sample, rng: np.random.Generator) -> Measu
 
 
 def _weights(stack: Sample) -> np.ndarray:
-    return np.ones(stack.data.shape) if stack.weights is None else stack.weights
+    return np.broadcast_to(1.0, stack.data.shape) if stack.weights is None else stack.weights

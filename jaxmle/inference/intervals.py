@@ -17,7 +17,7 @@ from jaxmle.engine.profile import End, Profile, Query
 from jaxmle.engine.task import Task
 from jaxmle.errors import counted
 from jaxmle.families.family import Family
-from jaxmle.inference.asking import ask, of_each
+from jaxmle.inference.asking import ask, of_each, stacked
 from jaxmle.inference.quantities import Target
 
 if TYPE_CHECKING:
@@ -90,33 +90,37 @@ def profile(fit: Fit, target: Target, level: float) -> Ends:
 
 def profile_ends(fit: Fit, target: Target, index: np.ndarray, deviances: np.ndarray) -> Ends:
     """Where the deviance reaches each of `deviances`, for the number at each of `index`."""
-    shape, solution = (*fit.shape, 2 * len(index)), fit._solution
-
-    def for_each_end(values: Any) -> np.ndarray:
-        return np.broadcast_to(values, target.estimate.shape)[..., np.tile(index, 2)]
-
-    estimate, se, low, high = map(
-        for_each_end, (target.estimate, target.se(fit.cov), target.low, target.high)
+    solution, count = fit._solution, len(index)
+    # The axes are the batch's, then the two ways, the numbers and the fields of an `End`.
+    table = np.empty((*fit.shape, 2, count, len(End._fields)))
+    facts = np.empty((4, *target.estimate.shape))
+    facts[0], facts[1], facts[2], facts[3] = (
+        target.estimate,
+        target.se(fit.cov),
+        target.low,
+        target.high,
     )
-    index_and_way = np.tile(index, 2), np.repeat([-1.0, 1.0], len(index)), np.tile(deviances, 2)
-    places = (np.broadcast_to(array, shape) for array in index_and_way)
-    ends = End(*places, estimate, se, low, high)  # type: ignore[call-arg]
-    arguments = jax.tree.map(lambda a: np.broadcast_to(a, fit.shape + a.shape), target.arguments)
+    ends = End(index, np.array([[-1.0], [1.0]]), deviances[..., None, :], *facts[..., None, index])
+    arguments = stacked(target.arguments, *fit.shape)
 
     def sought(ends: End, chosen: Any) -> np.ndarray:
-        query = Query(solution.theta, solution.loglik, solution.ending > 0, arguments, ends)
-        return ask(
-            fit, Profile(target.quantity), query, chosen & bool(len(index)), np.full(shape, np.nan)
-        )
+        for column, values in enumerate(ends):
+            table[..., column] = values
+        rows = table.reshape(*fit.shape, 2 * count, len(ends))
+        query = Query(solution.theta, solution.loglik, solution.ending > 0, arguments, rows)
+        blank = np.full(rows.shape[:-1], np.nan)
+        found = ask(fit, Profile(target.quantity), query, chosen & bool(count), blank)
+        return found.reshape(table.shape[:-1])
 
     if not fit._free:
-        found = estimate
-    elif target.is_users:
+        return target.estimate, target.estimate
+    if target.is_users:
         found = _with_guessed_range(sought, ends, fit.converged)
     else:
         found = sought(ends, fit.converged)
-    found = np.where(ends.way * found < ends.way * estimate, estimate, found)  # by rounding
-    return found[..., : len(index)], found[..., len(index) :]
+    # Rounding must not leave the estimate outside.
+    found = np.where(ends.way * found < ends.way * ends.estimate, ends.estimate, found)
+    return found[..., 0, :], found[..., 1, :]
 
 
 def _with_guessed_range(sought: Callable[[End, Any], np.ndarray], ends: End, chosen: Any) -> Any:
@@ -134,7 +138,7 @@ def _with_guessed_range(sought: Callable[[End, Any], np.ndarray], ends: End, cho
     with np.errstate(invalid="ignore"):
         is_near = np.isfinite(edge) & (np.abs(found - edge) < 1e-3 * np.abs(value - edge))
     doubtful = is_near | np.isnan(found)
-    again = sought(ends, chosen & doubtful.any(axis=-1))
+    again = sought(ends, chosen & doubtful.any(axis=(-2, -1)))
     return np.where(doubtful & (np.isnan(found) | (again < low) | (again > high)), again, found)
 
 

@@ -44,10 +44,11 @@ class Target(NamedTuple):
 
     def se(self, cov: np.ndarray) -> np.ndarray:
         """By the delta method. NaN if it depends on a parameter that has no standard error."""
-        unknown = np.isnan(cov.diagonal(axis1=-2, axis2=-1))[..., None, :]
+        is_known = cov == cov
         with np.errstate(invalid="ignore", over="ignore"):
-            variance = np.sum(self.slopes @ np.nan_to_num(cov) * self.slopes, axis=-1)
-            return np.where((unknown & (self.slopes != 0)).any(axis=-1), np.nan, variance**0.5)
+            variance = np.vecdot(self.slopes @ np.where(is_known, cov, 0), self.slopes)
+            is_unknown = (self.slopes != 0) @ ~is_known.diagonal(0, -2, -1)[..., None]
+            return np.where(is_unknown[..., 0], np.nan, variance**0.5)
 
 
 def parameters(fit: Fit) -> Target:

@@ -8,23 +8,25 @@ NARROW = 1e-7
 
 def of_values(statistic: str, logs: np.ndarray, weights: np.ndarray) -> np.ndarray:
     """From the logs of the values. The integrals are exact, since the empirical cdf has steps."""
-    n = weights.sum(axis=1)
     if np.ptp(weights):
         order = logs.argsort(axis=1)
         logs, weights = (np.take_along_axis(array, order, 1) for array in (logs, weights))
     else:
-        logs = np.sort(logs, axis=1)
+        logs, weights = np.sort(logs, axis=1), weights[:1]
+    n = weights.sum(axis=1)
     shares = weights / n[:, None]
     middles = shares.cumsum(axis=1) - shares / 2
     if statistic == "ks":
         return np.max(np.abs(np.exp(logs) - middles) + shares / 2, axis=1)
     if statistic == "cvm":
         return np.sum(weights * ((np.exp(logs) - middles) ** 2 + shares**2 / 12), axis=1)
-    # An estimate that puts an end of the support on a value would make this infinite.
     with np.errstate(divide="ignore"):
-        tails = np.array([logs, np.log(-np.expm1(logs))])
-    below, above = np.where(np.isinf(tails), -np.log(n + 1)[:, None], tails)
-    return -n - 2 * np.sum(weights * (middles * below + (1 - middles) * above), axis=1)
+        total = -n
+        for tail, factors in [(logs, middles), (np.log(-np.expm1(logs)), 1 - middles)]:
+            # An estimate that puts an end of the support on a value would make this infinite.
+            np.copyto(tail, -np.log(n + 1)[:, None], where=tail == -np.inf)
+            total = total - 2 * np.vecdot(tail, weights * factors)
+    return total
 
 
 def of_intervals(
