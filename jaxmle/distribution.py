@@ -133,7 +133,7 @@ def _parts(
     if not family.closed_form:
         # Only a compound family is always checked to be one distribution at an infinite value.
         values = beside_limits(family, values, 1e30 if isinstance(family, Compound) else np.inf)
-    values = {name: _by_component(family, name, value) for name, value in values.items()}
+    values = {name: by_component(family, name, value) for name, value in values.items()}
     given = [] if is_stacked else jax.tree.leaves([values[name] for name in fixed])
     rank = max([len(shape), *map(np.ndim, given)])
 
@@ -153,7 +153,7 @@ def _parts(
     yield family, params, own & (code >= 0)
 
 
-def _by_component(family: Family, name: str, value: Any) -> Any:
+def by_component(family: Family, name: str, value: Any) -> Any:
     """A mixture's parameter as a tuple, so that each component's value broadcasts like a scalar."""
     if name not in family.params or not family.params[name].shape:
         return value

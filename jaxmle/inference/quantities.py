@@ -15,6 +15,7 @@ from jax.extend.core import ClosedJaxpr, jaxpr_as_fun
 
 from jaxmle.constraints import Simplex
 from jaxmle.data.arrays import as_array
+from jaxmle.distribution import by_component
 from jaxmle.engine.compiled import SOLVERS_KEPT, Effort, arithmetic
 from jaxmle.engine.profile import Quantity
 from jaxmle.engine.task import Layout
@@ -122,12 +123,14 @@ def of_distribution(fit: Fit, what: str, x: Any, fixed: Mapping[str, Any]) -> Ta
 
         def at(values: Params, x: Array) -> Array:
             theta = jnp.stack([values[label] for label in elements])
-            return function(family, {**values, **whole.unflatten(theta)}, x)
+            own = {k: by_component(family, k, v) for k, v in whole.unflatten(theta).items()}
+            return function(family, {name: values[name] for name in family.given} | own, x)
 
         return forward(at, elements, {**params, **fixed, **elements}, x)
 
     quantity = Quantity((what, family), one)
     slopes = _evaluated(fit, quantity, arguments, x.size)[1]
+    slopes = np.where((fit._solution.ending > 0)[..., None, None], np.nan, slopes)  # in a limit
     low, high = family.support if what == "quantile" else (0.0, 1.0)
     flat = np.reshape(estimate, (*fit.shape, x.size))
     return Target(
