@@ -7,22 +7,24 @@ from typing import Any, Literal
 import jax
 import numpy as np
 
+from jaxmle.batching import read_batch
 from jaxmle.constraints import Simplex
 from jaxmle.data.arrays import as_array
 from jaxmle.data.rules import enforce
 from jaxmle.engine.information import information
-from jaxmle.engine.task import fixed_rules
+from jaxmle.engine.run import run_stacked
+from jaxmle.engine.task import Layout, Task, fixed_rules
 from jaxmle.errors import require_known
 from jaxmle.families import Family
+from jaxmle.families.mixing import LOCATIONS, Mixture
 from jaxmle.fitting import fit_many
 from jaxmle.inference import drawing, intervals
-from jaxmle.inference.asking import ask, stacked
+from jaxmle.inference.asking import stacked
 from jaxmle.inference.streaming import check_count, check_memory, seeded, streamed
 from jaxmle.inference.uncertainty import METHODS
 from jaxmle.model import Model
-from jaxmle.request import read_model, shape_of
+from jaxmle.request import read_model, read_request, shape_of
 from jaxmle.result import Fit
-from jaxmle.status import Status
 from jaxmle.study import Study
 
 MOST_KEPT_VALUES = 2**23
@@ -65,67 +67,61 @@ def simulate(
     """
     source = read_model(model)
     fitted = source if fit is None else read_model(fit)
-    count, sizes = (
-        check_count(replicates, "replicates"),
-        [check_count(size, "n") for size in np.ravel(n).tolist()],
-    )
+    count = check_count(replicates, "replicates")
+    sizes = [check_count(size, "n") for size in np.ravel(n).tolist() or [n]]
     chunk = None if chunk is None else check_count(chunk, "chunk")
     intervals.check_level(level)
-    if method is not None:
-        require_known(method, METHODS, "method")
-    if not sizes:
-        raise ValueError("n must be a size, or a list of at least one.")
-    size = sum(constraint.size for constraint in fitted.params.values())
-    check_memory(count * len(sizes), size, max(sizes) * min(chunk or 1, count))
+    require_known(method or "profile", METHODS, "method")
+    check_memory(
+        count * len(sizes), Layout.of(fitted, {}).size, max(sizes) * min(chunk or 1, count)
+    )
 
     known = Fit.at(source, _read_params(source, params))
-    given = {
-        name: known.params[name] for name in getattr(fitted, "given", ()) if name in known.params
-    }
-    options["fixed"] = given | dict(options.get("fixed") or {})
-    targets = (known.params if fitted == source else {}) | dict(truth or {})
-    for name in truth or {}:
-        require_known(name, fitted.params, "parameter in truth")
-    free = [name for name in fitted.params if name not in options["fixed"]]
-    theta = np.hstack(
-        [[], *(np.ravel(targets.get(k, np.nan) + np.zeros(shape_of(fitted, k))) for k in free)]
-    )
+    given = {k: known.params[k] for k in getattr(fitted, "given", ()) if k in known.params}
+    fixed = given | dict(options.get("fixed") or {})
+    options |= {"fixed": fixed, "truncate": truncate}
+    layout, draws = Layout.of(fitted, fixed), _Draws(known, truncate, observe)
+    theta = _targets(layout, known.params if fitted == source else {}, truth or {})
+    is_right = fitted == source and all(np.all(known.params.get(k) == fixed[k]) for k in fixed)
     is_kept = observe is None and np.ndim(n) == 0 and count * sizes[0] <= MOST_KEPT_VALUES
-    draws = _Draws(known, truncate, observe)
-
-    def fit_stack(data: Any) -> Fit:
-        return fit_many(fitted, data, truncate=truncate, **options)
 
     def work(data: Any) -> tuple[Fit, np.ndarray]:
-        fits = fit_stack(data)
+        fits = fit_many(fitted, data, **options)
         covered = _covered(fits, theta, level, method)
         return (fits if is_kept else replace(fits, _task=None)), covered
 
-    root, found = seeded(seed), []
-    for size in sizes:
-        own = np.random.SeedSequence(root.entropy, spawn_key=(size,))
+    def study(size: int) -> tuple[Fit, np.ndarray, np.ndarray]:
+        own = np.random.SeedSequence(entropy, spawn_key=(size,))
         fits, covered = streamed(draws.random(size), work, count, size, own, f"n = {size:,}", chunk)
-        is_right = fitted == source and all(
-            np.all(v == known.params[k]) for k, v in options["fixed"].items()
-        )
-        bound = (
-            _bound(fit_stack(draws.typical(size)), theta, size)
-            if is_right and free
-            else theta * np.nan
-        )
-        found.append((fits, covered, bound))
-    fits, covered, bound = (
-        found[0] if np.ndim(n) == 0 else jax.tree.map(lambda *a: np.stack(a), *found)
-    )
+        if not (is_right and layout.size):
+            return fits, covered, theta * np.nan
+        return fits, covered, _bound(fitted, draws.typical(size), fixed, truncate, theta, size)
+
+    entropy = seeded(seed).entropy
+    found = list(map(study, sizes))
+    if np.ndim(n):
+        found = [jax.tree.map(lambda *arrays: np.stack(arrays), *found)]
+    fits, covered, bound = found[0]
     return Study(
         fits._locked(),
-        np.array(sizes) if np.ndim(n) else sizes[0],
+        np.reshape(sizes, np.shape(n))[()],
         source.name,
         level,
         theta,
         covered,
         bound,
     )
+
+
+def _targets(layout: Layout, known: Mapping[str, Any], truth: Mapping[str, Any]) -> np.ndarray:
+    """What each estimate is measured against; NaN where that is not known."""
+    for name in truth:
+        require_known(name, layout.free, "parameter in truth")
+    values = {**known, **truth}
+    parts = (
+        np.broadcast_to(values.get(k, np.nan), c.shape).ravel() for k, c in layout.free.items()
+    )
+    return np.hstack([np.zeros(0), *parts])
 
 
 def _read_params(model: Family | Model, params: Mapping[str, Any]) -> dict[str, Any]:
@@ -145,6 +141,18 @@ def _read_params(model: Family | Model, params: Mapping[str, Any]) -> dict[str, 
         if isinstance(model.params.get(name), Simplex) and abs(values[name].sum() - 1) > 1e-6:
             raise ValueError(f"params[{name!r}] must sum to 1.")
     enforce(fixed_rules(model, values), values)
+    if isinstance(model, Mixture):  # in the order that its fits report
+        places = [values[name] for name in LOCATIONS if name in values] or [
+            [
+                Fit.at(
+                    model.family, {k: v[i] if v.ndim else v for k, v in values.items()}
+                ).quantile(0.5)
+                for i in range(model.k)
+            ]
+        ]
+        values |= {
+            name: values[name][np.argsort(places[0], kind="stable")] for name in model.params
+        }
     return {name: np.asarray(value) for name, value in values.items()}
 
 
@@ -196,16 +204,32 @@ def _covered(fits: Fit, theta: np.ndarray, level: float, method: Any) -> np.ndar
     return np.where(np.isnan(theta), covered, (low <= theta) & (theta <= high))
 
 
-def _bound(fits: Fit, theta: np.ndarray, n: int) -> np.ndarray:
-    """The square roots of the diagonal of the inverse Fisher information."""
-    usable = fits.status != Status.INVALID_DATA
-    blank = np.full((len(fits), len(theta), len(theta)), np.nan)
-    found = ask(fits, information, stacked(theta, len(fits)), usable, blank)
+def _bound(model: Any, data: Any, fixed: Any, truncate: Any, theta: np.ndarray, n: int) -> Any:
+    """The square roots of the diagonal of the inverse Fisher information, from typical data."""
+    request = read_request(
+        model,
+        None,
+        fixed,
+        None,
+        truncate,
+        None,
+        None,
+        None,
+        1.0,
+        False,
+        "drop" if isinstance(model, Family) else "raise",
+    )
+    task = read_batch(request, data)
+    assert isinstance(task, Task)
+    plan = request.plan._replace(job=information)
+    found = run_stacked(plan, task._replace(query=stacked(theta, task.datasets)))[0]
     with np.errstate(all="ignore"):
-        mean = found.sum(axis=0, where=usable[:, None, None]) / usable.sum()
+        mean = found.mean(axis=0)
         scale = np.sqrt(mean.diagonal())
         mean = mean / scale / scale[:, None]
         if not np.isfinite(mean).all() or np.linalg.eigvalsh(mean)[0] < 1e-12:
             return theta * np.nan
-        shares = theta * fits._layout.each(lambda _, constraint: isinstance(constraint, Simplex))
+        shares = theta * Layout.of(model, fixed).each(
+            lambda _, constraint: isinstance(constraint, Simplex)
+        )
         return np.sqrt(np.linalg.inv(mean).diagonal() / scale**2 - shares**2 / n)  # see `Simplex`

@@ -14,7 +14,7 @@ from jaxmle.engine.search import Solution
 from jaxmle.engine.starts import completed
 from jaxmle.engine.task import Layout, Task
 from jaxmle.families.everywhere import beside_limits
-from jaxmle.families.mixing import Mixture
+from jaxmle.families.mixing import LOCATIONS, Mixture
 from jaxmle.model import Params
 
 EM_STEPS = 10
@@ -97,7 +97,7 @@ def arranged(mixture: Mixture, evidence: Evidence, task: Task, solution: Solutio
 
 def _locations(mixture: Mixture, params: Params, rows: Rows) -> Array:
     """The location parameter, or with none, the mean of the values that each component holds."""
-    for name in ("loc", "mu", "mean"):
+    for name in LOCATIONS:
         if name in mixture.params:
             return params[name]
     shares = mixture.shares(beside_limits(mixture, params), rows)

@@ -19,6 +19,7 @@ from jaxmle.model import Params
 from jaxmle.special import Pair, log1p
 from jaxmle.status import Status
 
+LOCATIONS = ("loc", "mu", "mean")  # the parameters that put components in order
 LEAST_COUNT = 2.5
 NARROW_SHARE = 0.02
 # The tightest of all chance clusters gains about log(n) + 5.

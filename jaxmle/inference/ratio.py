@@ -92,7 +92,10 @@ def likelihood_ratio_test(
             f"The larger model's log likelihood is lower, by {-statistic / 2:.3g}. It does not "
             "contain the smaller one, or its fit is a local maximum: refit it with init=."
         )
-    statistic, names = statistic if statistic > noise else 0.0, (restricted.model.name, full.model.name)
+    statistic, names = (
+        statistic if statistic > noise else 0.0,
+        (restricted.model.name, full.model.name),
+    )
     if replicates is not None or limits >= IRREGULAR:
         count = check_count(DEFAULT_REPLICATES if replicates is None else replicates, "replicates")
         null, status = _simulated(restricted, full, count, seed)
