@@ -172,6 +172,41 @@ def test_a_mixture_shows_its_components():
     assert_allclose(loglik[inside], fit.loglik + change)
 
 
+def test_diagnostics():
+    fit = jm.fit("normal", X)
+    peer, shares = stats.norm(*fit.params.values()), (np.arange(30) + 0.5) / 30
+    _, cdf, qq, pp = jm.plot.diagnostics(fit).axes
+    assert_allclose(cdf.lines[0].get_data(), [np.sort(X), np.arange(1, 31) / 30])
+    assert_allclose(qq.lines[0].get_data(), [peer.ppf(shares), np.sort(X)], atol=1e-3)
+    assert_allclose(pp.lines[0].get_data(), [peer.cdf(np.sort(X)), shares])
+    band = qq.collections[0].get_paths()[0].vertices[:, 1]
+    assert band.max() == pytest.approx(peer.ppf(0.975 ** (1 / 30)), abs=1e-3)
+
+
+def test_a_profile_curve():
+    mean, deviance = jm.plot.profile(jm.fit("normal", X), params="loc").axes[0].lines[0].get_data()
+    assert_allclose(deviance, 30 * np.log1p((mean - X.mean()) ** 2 / X.var()), atol=1e-5)
+
+
+def test_a_comparison_has_a_curve_for_each_model():
+    table = jm.compare(X, ["normal", "exponential"])
+    [ax] = jm.plot.comparison(table).axes
+    peers = {"normal": stats.norm(X.mean(), X.std()), "exponential": stats.expon(0, X.mean())}
+    for row, line, text in zip(table, ax.lines, ax.get_legend().texts[1:], strict=True):
+        assert_allclose(line.get_ydata(), peers[row.name].pdf(line.get_xdata()))
+        assert text.get_text().startswith(row.name)
+
+
+def test_a_studys_plots():
+    study = jm.simulate("exponential", {"rate": 2}, [10, 30], 200, method=None)
+    [ax] = jm.plot.sampling(study).axes
+    heights, edges, _ = ax.patches[1].get_data()
+    assert_allclose(heights, np.histogram(study.fits.params["rate"][1], edges, density=True)[0])
+    [ax] = jm.plot.error(study).axes
+    assert_allclose(ax.lines[0].get_ydata().astype(float), study.rmse["rate"].value)
+    assert_allclose(ax.lines[-1].get_ydata(), 2 / np.sqrt([10, 30]))
+
+
 def test_a_custom_model_of_one_variable():
     model = jm.Model(lambda p, x: norm.logpdf(x, p["$^$"], 3), {"$^$": jm.real()}, name="$_$")
     fit = jm.fit(model, X, trace=True)
