@@ -11,10 +11,8 @@ floods = np.random.default_rng(3).gumbel(2400, 450, 60)  # m³/s
 table = jm.compare(floods, ["gumbel", "lognormal", "normal"])
 fit = table["gumbel"].fit
 print(table, fit, fit.goodness_of_fit(), sep="\n\n")
-level = fit.derive_quantile(0.99)
-print(
-    f"\n100-year flood: {level.estimate:.0f}, from {level.interval[0]:.0f} to {level.interval[1]:.0f}"
-)
+level, _, (low, high) = fit.derive_quantile(0.99)
+print(f"\n100-year flood: {level:.0f}, from {low:.0f} to {high:.0f}")
 
 Path("plots").mkdir(exist_ok=True)
 jm.plot.comparison(table).savefig("plots/flood_models.png")

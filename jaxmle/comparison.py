@@ -97,7 +97,7 @@ def compare(
         criterion: what to rank by.
         discrete: whether to rank mass functions or densities, where there are both. By default
             it is mass functions if every value is a whole number from 0 up.
-        options: keywords of `fit`. Each model takes the fixed values, bounds and starts that it has.
+        options: keywords of `fit`. Each model takes the fixed values and bounds that it has.
     """
     require_known(criterion, CRITERIA, "criterion")
     if isinstance(families, str | Family | Model):
@@ -112,7 +112,7 @@ def compare(
 
     fits, excluded, errors = {}, {}, []
     for label, model, reason in zip(_labels(models), models, misfit, strict=True):
-        own = {key: {k: v[k] for k in v if k in _names(model)} for key, v in by_name.items()}
+        own: Any = {key: {k: v[k] for k in v if k in _names(model)} for key, v in by_name.items()}
         try:
             if reason:
                 excluded[label] = reason

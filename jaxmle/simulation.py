@@ -18,7 +18,7 @@ from jaxmle.errors import require_known
 from jaxmle.families import Family
 from jaxmle.families.mixing import LOCATIONS, Mixture
 from jaxmle.fitting import fit_many
-from jaxmle.inference import drawing, intervals
+from jaxmle.inference import drawing, intervals, windows
 from jaxmle.inference.asking import stacked
 from jaxmle.inference.streaming import check_count, check_memory, seeded, streamed
 from jaxmle.inference.uncertainty import METHODS
@@ -142,7 +142,7 @@ def _read_params(model: Family | Model, params: Mapping[str, Any]) -> dict[str, 
             raise ValueError(f"params[{name!r}] must sum to 1.")
     enforce(fixed_rules(model, values), values)
     if isinstance(model, Mixture):  # in the order that its fits report
-        places = [values[name] for name in LOCATIONS if name in values] or [
+        places: Any = [values[name] for name in LOCATIONS if name in values] or [
             [
                 Fit.at(
                     model.family, {k: v[i] if v.ndim else v for k, v in values.items()}
@@ -178,7 +178,7 @@ class _Draws:
             if isinstance(known.model, Model):
                 values = drawing.custom_datasets(known.model, stacked(known.params, count), rng, n)
             else:
-                values = drawing.values(known, (count, n), rng, self.window, {})
+                values = windows.values(known, (count, n), rng, self.window, {})
             return self.observe(values, rng)
 
         return draw

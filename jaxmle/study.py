@@ -32,7 +32,7 @@ class Study(Shown):
     level: float
     _truth: np.ndarray
     _covered: np.ndarray
-    """For each fit and parameter: 1 or 0, or NaN where there is no truth or no interval was asked."""
+    """For each fit and parameter: 1 or 0, or NaN where there is no truth or no interval."""
     _bound: np.ndarray
 
     @property
@@ -146,7 +146,8 @@ class Study(Shown):
             if status != Status.CONVERGED:
                 places = ", ".join(f"{p:.2%} ± {e:.2%} at n = {n:,}" for n, p, e in pairs)
                 notes.append(f"{status}{', left out' * (status > Status.BOUNDARY)}: {places}.")
-        title = f"{self.fits.model.name} fits to {counted(self.fits.shape[-1], self.source + ' dataset')}"
+        datasets = counted(self.fits.shape[-1], f"{self.source} dataset")
+        title = f"{self.fits.model.name} fits to {datasets}"
         return Table(title, [["", "n", "truth", *columns, "Cramér-Rao sd"], *rows], notes)
 
 

@@ -145,7 +145,7 @@ class Family(abc.ABC):
         return [self.estimate(rows, known)]
 
     def starts_in_limits(self, rows: Rows, known: Params) -> Sequence[Params]:
-        """For profiles: a start deep in each limit that may hold a maximum apart from the others."""
+        """For profiles: a start deep in each limit that may hold a maximum of its own."""
         return []
 
     def rules(self, x: Any, fixed: Mapping[str, Any]) -> Iterator[Rule]:

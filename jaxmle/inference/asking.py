@@ -49,7 +49,7 @@ def ask(fit: Fit, job: Any, query: Any, chosen: Any, blank: np.ndarray) -> np.nd
         task = task._replace(tol=task.tol.flat[0], max_steps=task.max_steps.flat[0], query=query)
         answers[chosen] = run_stacked(plan, task)[0]
     else:
-        tasks: list[Any] = [fit._separate.tasks[index] for index in np.flatnonzero(chosen)]
+        tasks: list[Any] = [fit._separate.tasks[index] for index in np.flatnonzero(chosen).tolist()]
         queries = (jax.tree.map(lambda array, i=i: array[i], query) for i in range(len(tasks)))
         answers[chosen] = run_each(plan, [t._replace(query=next(queries)) for t in tasks], 0)
     return answers

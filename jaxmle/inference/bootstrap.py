@@ -192,7 +192,7 @@ class Bootstrap(Shown):
         ), shares
 
     def _table(self) -> Table:
-        title = f"{'parametric' if self.parametric else 'nonparametric'} bootstrap of a "
+        title = f"{'parametric' if self.parametric else 'nonparametric'} bootstrap of the "
         title += f"{self.fit.model.name} fit, with {counted(len(self.fits), 'replicate')}"
         if not self.fits.converged.any():
             return Table(title, notes=failure_notes(self.failures))

@@ -3,14 +3,12 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import jax
 import numpy as np
 
-from jaxmle import distribution
-from jaxmle.data import survival
 from jaxmle.data.arrays import as_tree
 from jaxmle.data.sample import Sample
 from jaxmle.engine.compiled import SOLVERS_KEPT, arithmetic
@@ -18,13 +16,14 @@ from jaxmle.engine.pose import observations
 from jaxmle.engine.task import Task
 from jaxmle.families.family import Family
 from jaxmle.inference.asking import stacked
+from jaxmle.inference.censoring import censoring
+from jaxmle.inference.windows import shares_below, values
 from jaxmle.model import Model
 
 if TYPE_CHECKING:
     from jaxmle.result import Fit
 
 MOST_DRAWN_ROWS = 10_000_000
-REJECTION_ROUNDS = 40
 
 
 class Scheme(NamedTuple):
@@ -159,124 +158,11 @@ def _sampler(model: Model, n: int) -> Any:
 
 
 def _of_rows(fit: Fit, family: Family, sample: Sample) -> Scheme:
-    censor = None if sample.upper is None else _censoring(family, fit, sample)
+    censor = None if sample.upper is None else censoring(family, fit, sample)
 
     def draw(rng: np.random.Generator, count: int) -> Sample:
         x = values(fit, (count, sample.length), rng, sample.window, sample.per_row)
-        return varying(x) if censor is None else censor(x, rng)
+        lower, upper = (x, None) if censor is None else censor(x, rng)
+        return varying(lower, upper=upper)
 
     return Scheme(sample._replace(data=None, upper=None), draw, sample.length)
-
-
-def values(fit: Fit, shape: Any, rng: np.random.Generator, window: Any, fixed: Any) -> np.ndarray:
-    """Draws within a window: by rejection, and by the inverse cdf where that takes too long."""
-    family, x = fit.model, fit.sample(shape, rng, **fixed)
-    assert isinstance(family, Family)
-    if family.open_support:  # a draw may round to an end that no value reaches
-        low, high = family.support
-        x = x.clip(np.maximum(np.nextafter(low, high), low + 1e-300), np.nextafter(high, low))
-    if window is None:
-        return x
-    x, left = x.ravel(), np.arange(x.size)
-    (low, high), fixed = jax.tree.map(lambda a: np.broadcast_to(a, shape).ravel(), (window, fixed))
-    for _ in range(REJECTION_ROUNDS):
-        if family.period is not None:
-            x[left] = low[left] + (x[left] - low[left]) % family.period
-        left = left[(x[left] <= low[left]) | (x[left] > high[left])]
-        own = {name: column[left] for name, column in fixed.items()}
-        if not left.size:
-            return x.reshape(shape)
-        x[left] = fit.sample(len(left), rng, **own)
-    x[left] = inverse(fit, 1 - rng.random(len(left)), low[left], high[left], own)
-    return x.reshape(shape)
-
-
-def inverse(fit: Fit, shares: np.ndarray, low: Any, high: Any, fixed: Any) -> np.ndarray:
-    """The least values that `shares_below` takes to `shares`, by halving a range of floats."""
-
-    def rank(x: np.ndarray) -> np.ndarray:
-        return np.where(x < 0, -1, 1) * np.abs(x).view(np.int64)
-
-    def value(rank: np.ndarray) -> np.ndarray:
-        return np.sign(rank) * np.abs(rank).view(float)
-
-    below, above = (rank(end + 0 * shares) for end in (low, high))
-    for _ in range(64):
-        middle = (below >> 1) + (above >> 1) + ((below | above) & 1)
-        reached = shares_below(fit, value(middle), low, high, fixed) >= shares
-        below, above = np.where(reached, below, middle), np.where(reached, middle, above)
-    return np.ceil(value(above)) if getattr(fit.model, "discrete", False) else value(above)
-
-
-def shares_below(fit: Fit, x: Any, low: Any, high: Any, fixed: Mapping[str, Any]) -> np.ndarray:
-    """P(X <= x) given that low < X <= high. For a batch, each array has a row for each dataset."""
-    assert isinstance(fit.model, Family)
-    period, x = fit.model.period, np.clip(x, low, high)
-
-    def at_each(what: str) -> list[np.ndarray]:
-        ends = (np.reshape(end, np.shape(end) or (1,) * x.ndim) for end in (x, low, high))
-        return [distribution.by_dataset(fit, what, end, fixed) for end in ends]
-
-    with np.errstate(invalid="ignore", divide="ignore"):
-        if period is not None:
-            here, first, last = map(np.exp, at_each("logcdf"))
-            whole = np.where(high - low < period * (1 - 1e-12), (last - first) % 1, 1)
-            return np.where(x >= high, 1.0, np.minimum((here - first) % 1 / whole, 1))
-        here, first, last = at_each("logsf")
-        shares, is_low = np.expm1(here - first) / np.expm1(last - first), last > -1e-100
-        if is_low.any():  # so far down that the upper tail has no digits left
-            here, first, last = at_each("logcdf")
-            shares = np.where(is_low, 1 - np.expm1(here - last) / np.expm1(first - last), shares)
-        return np.abs(shares)
-
-
-def _censoring(family: Family, fit: Fit, sample: Sample) -> Callable[..., Sample]:
-    """Each row keeps the limits that it shows, and is given others that agree with what it shows.
-
-    A row that was an interval is again one of a run of equal intervals.
-    """
-    lower, upper = sample.ends
-    first, last = family.domain(fit.params | sample.per_row).tidied(lower, upper)
-    is_exact = lower == upper
-    is_left, is_right = ~is_exact & (first == -np.inf), ~is_exact & (last == np.inf)
-    if family.period is not None:
-        is_left = is_right = np.zeros_like(is_exact)
-    right = _limits(np.where(is_right, lower, upper), is_right)
-    left = _limits(-np.where(is_left, upper, lower), is_left)
-    is_closed = ~is_left & ~is_right
-    with np.errstate(invalid="ignore"):
-        widths, origins = upper - lower, np.nan_to_num(np.where(is_left, upper, lower), neginf=0)
-
-    def censor(x: np.ndarray, rng: np.random.Generator) -> Sample:
-        most, least = right(rng, x.shape), -left(rng, x.shape)
-        # With no closed row to go by, each unit was inspected once.
-        borrowed = rng.choice(widths[is_closed], x.shape) if is_closed.any() else np.inf
-        width = np.where(is_closed, widths, borrowed)
-        if not is_closed.any():
-            most = least = origins
-        with np.errstate(invalid="ignore", divide="ignore"):
-            top = origins + np.ceil((x - origins) / width) * width
-            ends = np.maximum(top - width, least), np.minimum(top, most)
-        cases = [x > most, x <= least, width == 0]
-        data = np.select(cases, [most, -np.inf, x], ends[0])
-        return varying(data, upper=np.select(cases, [np.inf, least, x], ends[1]))
-
-    return censor
-
-
-def _limits(times: np.ndarray, is_limit: np.ndarray) -> Callable[..., np.ndarray]:
-    """Draws of each row's upper limit: its time, or one from there on by Kaplan and Meier's curve."""
-    if not is_limit.any():
-        return lambda rng, shape: np.full(shape, np.inf)
-    ends = (
-        np.where(is_limit, times, np.nextafter(times, -np.inf)),
-        np.where(is_limit, times, np.inf),
-    )
-    curve = survival.estimate(Sample(ends[0], np.ones(len(times)), {}, ends[1]))
-    reached = np.r_[1, curve.height][np.searchsorted(curve.x, ends[0], "right")]
-
-    def draw(rng: np.random.Generator, shape: Any) -> np.ndarray:
-        places = np.searchsorted(-curve.height, -reached * rng.random(shape))
-        return np.where(is_limit, times, np.maximum(np.r_[curve.x, np.inf][places], times))
-
-    return draw

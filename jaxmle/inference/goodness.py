@@ -13,7 +13,7 @@ from jaxmle import distribution
 from jaxmle.data.sample import Sample
 from jaxmle.errors import require_known
 from jaxmle.families.family import Family
-from jaxmle.inference import drawing, statistics
+from jaxmle.inference import drawing, statistics, windows
 from jaxmle.inference.bootstrap import failure_notes, failures_of, refitted, replicated
 from jaxmle.inference.streaming import check_count
 from jaxmle.status import Status
@@ -50,7 +50,7 @@ class GoodnessOfFit(Shown):
     def _table(self) -> Table:
         cells = [number(self.statistic, 4), number(self.pvalue), f"{len(self.null_distribution):,}"]
         rows = [["", "statistic", "p-value", "refits"], [self.name, *cells]]
-        return Table(f"goodness of a {self.model} fit", rows, failure_notes(self.failures))
+        return Table(f"goodness of the {self.model} fit", rows, failure_notes(self.failures))
 
 
 def test(fit: Fit, statistic: str | None, replicates: int, seed: Any) -> GoodnessOfFit:
@@ -111,9 +111,9 @@ def _cells(fit: Fit, sample: Sample) -> np.ndarray | None:
         ):
             return None
         shares = (np.arange(1000) + 0.5) / 1000
-        inner = drawing.inverse(fit, shares, low, high, {})
+        inner = windows.inverse(fit, shares, low, high, {})
         edges = np.unique([*low, *inner, *np.unique(sample.data), *high])
-    expected = fit.n_obs * drawing.shares_below(fit, edges, edges[0], edges[-1], {})
+    expected = fit.n_obs * windows.shares_below(fit, edges, edges[0], edges[-1], {})
     least, kept = max(LEAST_EXPECTED, fit.n_obs / MOST_CELLS * (len(edges) > MOST_CELLS + 1)), [0]
     for index, total in enumerate(expected):
         if min(total - expected[kept[-1]], expected[-1] - total) >= least:
@@ -125,7 +125,7 @@ def _pearson(edges: np.ndarray) -> Measure:
     def measure(fits: Fit, stack: Sample) -> np.ndarray:
         places = np.searchsorted(edges[1:-1], stack.ends[1])
         seen = statistics.tallied(places, _weights(stack), len(edges) - 1)
-        shares = np.diff(drawing.shares_below(fits, edges[None], edges[0], edges[-1], {}))
+        shares = np.diff(windows.shares_below(fits, edges[None], edges[0], edges[-1], {}))
         expected = shares * seen.sum(axis=1, keepdims=True)
         return np.sum((seen - expected) ** 2 / np.maximum(expected, 1e-300), axis=1)
 
@@ -143,7 +143,7 @@ def _of_cdf(statistic: str, family: Family) -> Measure:
         if family.period is not None and stack.window is None:
             window = lower.min(axis=1, keepdims=True) + np.array([[[0]], [[family.period]]])
         below, above = (
-            drawing.shares_below(fits, end, *window, stack.per_row)
+            windows.shares_below(fits, end, window[0], window[1], stack.per_row)
             for end in (lower - has_mass / 2, upper)
         )
         if stack.upper is None and not family.holds_low_end:

@@ -13,7 +13,8 @@ from scipy import special
 
 from jaxmle.constraints import Limits
 from jaxmle.engine.compiled import arithmetic
-from jaxmle.engine.profile import End, Profile, Query
+from jaxmle.engine.profile import Profile, Query
+from jaxmle.engine.spring import End
 from jaxmle.engine.task import Task
 from jaxmle.errors import counted
 from jaxmle.families.family import Family
@@ -36,7 +37,7 @@ class Estimate(NamedTuple):
 
 
 def check_level(level: Any) -> None:
-    if not isinstance(level, numbers.Real) or not 0 < level < 1:
+    if not isinstance(level, numbers.Real) or not 0 < float(level) < 1:
         raise ValueError(f"level must lie between 0 and 1, such as 0.95, not {level!r}.")
 
 
@@ -78,7 +79,7 @@ def profile(fit: Fit, target: Target, level: float) -> Ends:
     ends = profile_ends(
         fit, target, np.arange(target.estimate.shape[-1]), cutoffs(fit, target, level)
     )
-    if not fit.shape and (count := np.count_nonzero(np.isnan(ends))):
+    if not fit.shape and (count := int(np.isnan(ends).sum())):
         warnings.warn(
             f"The profile could not be followed to {counted(count, 'end')} of its intervals, which "
             'are NaN. Try method="bootstrap".',
@@ -150,9 +151,7 @@ def cutoffs(fit: Fit, target: Target, level: float) -> np.ndarray:
         return found
     for name, factor in family.cutoff_factors(n, fit._free).items():
         if name in fit._free:
-            alone = (target.slopes != 0) == fit._layout.each(
-                lambda other, _, own=name: other == own
-            )
+            alone = (target.slopes != 0) == (np.array(fit.free) == name)
             found = np.where(alone.all(axis=-1), factor * found, found)
     if not family.edges(1.0):
         return found
@@ -167,7 +166,7 @@ def cutoffs(fit: Fit, target: Target, level: float) -> np.ndarray:
 def cliff_sides(fit: Fit, target: Target) -> np.ndarray:
     """-1 or 1 for a number whose truth can lie on only that side of its estimate; otherwise 0."""
     pushes = _cliff_pushes(fit, target)
-    return (pushes > 0).any(axis=-1) * 1 - (pushes < 0).any(axis=-1)
+    return np.asarray((pushes > 0).any(axis=-1) * 1 - (pushes < 0).any(axis=-1))
 
 
 def _cliff_pushes(fit: Fit, target: Target) -> np.ndarray:

@@ -150,8 +150,8 @@ def _require_same_data(*fits: Fit) -> None:
         ]
     if not (is_same and all(shared)):
         raise DataError(
-            "These fits are to different data, so their likelihoods cannot be compared. The values, "
-            "weights, censoring and truncation must be the same."
+            "These fits are to different data, so their likelihoods cannot be compared. The "
+            "values, weights, censoring and truncation must be the same."
         )
 
 

@@ -60,7 +60,7 @@ class Sandwich(Shown):
         rows = [[name, digits(x, se), number(se), number(plain)] for name, x, se, plain in columns]
         among = f", in {counted(self.clusters, 'cluster')}" if self.clusters else ""
         headings = ["", "estimate", "sandwich error", "model's error"]
-        return Table(f"sandwich errors of a {fit.model.name} fit{among}", [headings, *rows])
+        return Table(f"sandwich errors of the {fit.model.name} fit{among}", [headings, *rows])
 
 
 def sandwich(fit: Fit, clusters: Any) -> Sandwich:
@@ -115,7 +115,7 @@ def _scorer(model: Family | Model) -> Callable[..., Array]:
     return jax.jit(scores)
 
 
-def _row_logliks(model: Family | Model, task: Task, params: Params) -> Array:
+def _row_logliks(model: Family | Model, task: Task, params: Params) -> Any:
     sample = task.sample
     if isinstance(model, Model) or not sample.is_partial:
         return jnp.ravel(model.log_prob(params, sample.data))

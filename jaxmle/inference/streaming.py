@@ -62,7 +62,7 @@ def seeded(seed: Any) -> np.random.SeedSequence:
 
 
 def check_count(count: Any, what: str, least: int = 1) -> int:
-    if not isinstance(count, numbers.Real) or not (count >= least and count % 1 == 0):
+    if not isinstance(count, numbers.Real) or not (float(count) >= least and count % 1 == 0):
         raise ValueError(f"{what} must be a whole number, {least} or more, not {count!r}.")
     return int(count)  # type: ignore[call-overload]
 

@@ -10,7 +10,7 @@ from scipy import special
 from jaxmle.data import survival
 from jaxmle.data.sample import Sample
 from jaxmle.families import Family
-from jaxmle.inference import drawing
+from jaxmle.inference import windows
 from jaxmle.plot import curves, fitted
 from jaxmle.plot.canvas import label, legend, panels, single
 from jaxmle.result import Fit
@@ -26,7 +26,7 @@ class _Points(NamedTuple):
     """The cdf there."""
     share: np.ndarray
     """The plotting position: for a value, half way up its step."""
-    count: np.ndarray
+    size: np.ndarray
     """How many exact values would know that share as well."""
 
 
@@ -56,12 +56,12 @@ def diagnostics(fit: Fit, *, ax: Any = None) -> Figure:
     legend(cdf, [(steps, "data"), (curve, "fit")])
 
     # The i-th of n uniform values has a beta distribution.
-    rank = points.share * points.count + 0.5
-    band = [quantile(special.betaincinv(rank, points.count + 1 - rank, q)) for q in (0.025, 0.975)]
+    rank = points.share * points.size + 0.5
+    band = [quantile(special.betaincinv(rank, points.size + 1 - rank, q)) for q in (0.025, 0.975)]
     expected = quantile(points.share)
     _against(qq, expected, points.x)
     qq.set_ylim(qq.get_ylim())  # a heavy tail's band must not flatten the points
-    shade = qq.fill_between(expected, *band, color="C0", alpha=0.2, linewidth=0)
+    shade = qq.fill_between(expected, band[0], band[1], color="C0", alpha=0.2, linewidth=0)
     label(qq, "Q-Q", "fitted quantile", "value")
     legend(qq, [(shade, "pointwise 95% band")])
 
@@ -99,6 +99,6 @@ def _fitted_cdf(fit: Fit, sample: Sample, x: np.ndarray) -> tuple[np.ndarray, np
     low, high = curves.outermost(fit, sample)
     rows = np.linspace(0, sample.length - 1, GRID_POINTS).astype(int) * 37 % sample.length
     fixed = {name: column[rows] for name, column in sample.per_row.items()}
-    grid = np.union1d(x, drawing.inverse(fit, shares, low, high, fixed))
+    grid = np.union1d(x, windows.inverse(fit, shares, low, high, fixed))
     heights = 1 - curves.survivals(fit, sample, grid, low, high).sum(axis=0)
     return grid, np.maximum.accumulate(heights)
