@@ -110,7 +110,7 @@ def _cells(fit: Fit, sample: Sample) -> np.ndarray | None:
             or low.size + high.size > 2
         ):
             return None
-        shares = (np.arange(1000) + 0.5) / 1000
+        shares = (np.arange(MOST_CELLS) + 0.5) / MOST_CELLS
         inner = windows.inverse(fit, shares, low, high, {})
         edges = np.unique([*low, *inner, *np.unique(sample.data), *high])
     expected = fit.n_obs * windows.shares_below(fit, edges, edges[0], edges[-1], {})

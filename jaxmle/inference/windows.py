@@ -42,6 +42,8 @@ def values(fit: Fit, shape: Any, rng: np.random.Generator, window: Any, fixed: A
 
 def inverse(fit: Fit, shares: np.ndarray, low: Any, high: Any, fixed: Any) -> np.ndarray:
     """The least values that `shares_below` takes to `shares`, by halving a range of floats."""
+    if np.all((low == -np.inf) & (high == np.inf)):
+        return fit.quantile(shares, **fixed)
 
     def rank(x: np.ndarray) -> np.ndarray:
         return np.where(x < 0, -1, 1) * np.abs(x).view(np.int64)
