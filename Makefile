@@ -20,10 +20,12 @@ benchmark: $(READY)
 	$(BIN)/python benchmarks/many_datasets.py
 	$(BIN)/python benchmarks/one_dataset.py
 	$(BIN)/python benchmarks/observed_data.py
+	$(BIN)/python benchmarks/uncertainty.py
 
 sweep: $(READY)
 	$(BIN)/python benchmarks/sweep.py
 	$(BIN)/python benchmarks/partial_sweep.py
+	$(BIN)/python benchmarks/calibration.py
 
 $(READY): pyproject.toml
 	$(PYTHON) -m venv .venv

@@ -83,9 +83,9 @@ def _regular_part(plan: Plan, layout: Layout, problem: Problem) -> Problem:
 
 def _start(layout: Layout, problem: Problem, query: Query) -> Array:
     """The estimate, or where that lies on a limit, a point inside."""
-    first = problem.start[0]
-    theta = jnp.where(query.in_limit | ~jnp.isfinite(query.theta), first, query.theta)
-    own = layout.limits()
+    theta, own = query.theta, layout.limits()
+    if not problem.regular:  # otherwise XLA can drop the work of the family's starts
+        theta = jnp.where(query.in_limit | ~jnp.isfinite(theta), problem.start[0], theta)
     theta = jnp.where(own.side(theta) == 0, theta, own.inward(theta, 0.5 / problem.size))
     return strictly_inside(problem.limits, theta, problem.unit)
 

@@ -145,7 +145,7 @@ def find_end(
             width=jnp.where(is_retry, width / 8, width),
             points=jnp.zeros((), int),
             found=found,
-            is_done=is_settled | ~(centre < jnp.inf) | ~posed.valid,
+            is_done=is_settled | ~(centre < jnp.inf),
         )
         again = lax.while_loop(lambda walk: ~walk.is_done, step, walk).found
         return jnp.where(end.way * again < end.way * found, found, again), None

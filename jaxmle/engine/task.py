@@ -133,8 +133,7 @@ class Layout(NamedTuple):
 
     def each(self, fact: Callable[[str, Constraint], Any]) -> np.ndarray:
         """A fact about each parameter, for each element of `theta`."""
-        sizes = [constraint.size for constraint in self.free.values()]
-        return np.repeat([fact(*item) for item in self.free.items()], sizes)
+        return np.array([fact(name, c) for name, c in self.free.items() for _ in range(c.size)])
 
     def labels(self) -> list[str]:
         """A name for each element of `theta`."""

@@ -52,9 +52,9 @@ def estimated(target: Target, se: np.ndarray, ends: Ends) -> Estimate:
     )
 
 
-def wald(fit: Fit, target: Target, cov: np.ndarray, level: float) -> Ends:
+def wald(fit: Fit, target: Target, se: np.ndarray, level: float) -> Ends:
     """Symmetric on the unconstrained scale. Beside a cliff, an exponential tail to one side."""
-    z, se, side = special.ndtri(0.5 + level / 2), target.se(cov), cliff_sides(fit, target)
+    z, side = special.ndtri(0.5 + level / 2), cliff_sides(fit, target)
     reach = [np.where(side == 0, z, -np.log1p(-level) * (side == way)) * way for way in (-1, 1)]
     with arithmetic():
         low, high = np.asarray(
@@ -75,9 +75,9 @@ def _changes(limits: Limits) -> Any:
     return -most, most
 
 
-def profile(fit: Fit, target: Target, level: float) -> Ends:
+def profile(fit: Fit, target: Target, se: np.ndarray, level: float) -> Ends:
     ends = profile_ends(
-        fit, target, np.arange(target.estimate.shape[-1]), cutoffs(fit, target, level)
+        fit, target, se, np.arange(target.estimate.shape[-1]), cutoffs(fit, target, level)
     )
     if not fit.shape and (count := int(np.isnan(ends).sum())):
         warnings.warn(
@@ -89,7 +89,9 @@ def profile(fit: Fit, target: Target, level: float) -> Ends:
     return ends
 
 
-def profile_ends(fit: Fit, target: Target, index: np.ndarray, deviances: np.ndarray) -> Ends:
+def profile_ends(
+    fit: Fit, target: Target, se: np.ndarray, index: np.ndarray, deviances: np.ndarray
+) -> Ends:
     """Where the deviance reaches each of `deviances`, for the number at each of `index`."""
     solution, count = fit._solution, len(index)
     # The axes are the batch's, then the two ways, the numbers and the fields of an `End`.
@@ -97,7 +99,7 @@ def profile_ends(fit: Fit, target: Target, index: np.ndarray, deviances: np.ndar
     facts = np.empty((4, *target.estimate.shape))
     facts[0], facts[1], facts[2], facts[3] = (
         target.estimate,
-        target.se(fit.cov),
+        se,
         target.low,
         target.high,
     )

@@ -51,7 +51,7 @@ class Sandwich(Shown):
 
     def _ends(self, target: quantities.Target, level: float) -> intervals.Ends:
         intervals.check_level(level)
-        return intervals.wald(self.fit, target, self.cov, level)
+        return intervals.wald(self.fit, target, target.se(self.cov), level)
 
     def _table(self) -> Table:
         fit = self.fit

@@ -32,11 +32,8 @@ def estimate(
     target = make(fit)
     if method == "bootstrap":
         return intervals.estimated(target, *_by_bootstrap(fit, make, target, level, options))
-    if method == "wald":
-        ends = intervals.wald(fit, target, fit.cov, level)
-    else:
-        ends = intervals.profile(fit, target, level)
-    return intervals.estimated(target, target.se(fit.cov), ends)
+    se, find = target.se(fit.cov), intervals.wald if method == "wald" else intervals.profile
+    return intervals.estimated(target, se, find(fit, target, se, level))
 
 
 def estimate_of(

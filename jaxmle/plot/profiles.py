@@ -28,7 +28,9 @@ def profile(
         require_known(name, fit.free, "parameter")
     target, chosen = quantities.parameters(fit), np.array([fit.free.index(name) for name in names])
     deviances = np.outer(intervals.cutoffs(fit, target, level)[chosen], MULTIPLES)
-    found = intervals.profile_ends(fit, target, chosen.repeat(len(MULTIPLES)), deviances.ravel())
+    found = intervals.profile_ends(
+        fit, target, target.se(fit.cov), chosen.repeat(len(MULTIPLES)), deviances.ravel()
+    )
     lows, highs = np.reshape(found, (2, *deviances.shape))
 
     figure, axes = panels(ax, len(names))
