@@ -94,6 +94,12 @@ def test_a_uniforms_ends_are_exact():
     assert ends["low"][1] == X.min()
 
 
+def test_a_uniforms_median_is_exact():
+    low, high = jm.fit("uniform", X).derive_quantile(0.5).interval
+    reach = np.ptp(X) * (0.05 ** (-1 / 24) - 1) / 2
+    assert_allclose([low, high], (X.min() + X.max()) / 2 + np.r_[-reach, reach], 1e-6)
+
+
 def test_a_paretos_scale_is_exact():
     x = np.exp(X / 3)
     reach = np.log(x / x.min()).mean() * (0.05 ** (-1 / 24) - 1)

@@ -25,7 +25,8 @@ class Uniform(Regular):
 
     def log_tails(self, params: Params, x: Array) -> Pair:
         low, high = self.ends(params)
-        return both_tails(log_ratio(jnp.minimum(x - low, high - x), high - low), x - low < high - x)
+        is_lower = x - low < high - x  # `minimum` would average the two slopes at the middle
+        return both_tails(log_ratio(jnp.where(is_lower, x - low, high - x), high - low), is_lower)
 
     def ends(self, params: Params) -> tuple[Any, Any]:
         return params["low"], params["high"]
