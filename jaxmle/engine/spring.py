@@ -180,11 +180,14 @@ def _aimed(goal: _Goal, walk: _Walk, point: _Point) -> _Walk:
     retest = is_inside & (guess >= outside) & (outside - inside < goal.width)
     target = jnp.select([is_good, retest], [guess, outside], halfway)
 
-    widths = (target - goal.centre) / goal.root, 3 * goal.root / jnp.abs(point.slope), 1.0
+    # A point that the spring could not draw back has stuck on a cliff, and tells only its place.
+    is_stuck = point.place - walk.target > walk.width
+    steepness = jnp.where(is_stuck, 0.0, jnp.abs(point.slope))
+    widths = (target - goal.centre) / goal.root, 3 * goal.root / steepness, 1.0
     width = jnp.nanmin(jnp.array([*widths, jnp.where(is_late, 10 * (outside - inside), jnp.inf)]))
     give = jnp.minimum(goal.root / point.root, 2) * point.slope * width**2 / STIFFNESS
     return walk._replace(
-        start=jnp.where(is_inside & ~point.is_running, point.theta, walk.start),
+        start=jnp.where(is_inside & ~(point.is_running | is_stuck), point.theta, walk.start),
         inside=inside,
         inside_deviance=jnp.where(is_inside, point.deviance, walk.inside_deviance),
         outside=jnp.where(retest, jnp.inf, outside),
@@ -255,5 +258,5 @@ def _held(posed: Posed, value: Any, axis: _Axis, walk: _Walk, loglik: Array) -> 
         deviance=2 * (posed.n_obs * problem.loss(theta) + loglik),
         slope=stiffness * (walk.target - place),
         is_verified=descent.arrived | (view.distance(problem.size) < 0.02),
-        is_running=(some(running != 0) & descent.arrived) | (view.blur > 1e-6),
+        is_running=(some(running != 0) & descent.arrived),
     )
