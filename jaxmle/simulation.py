@@ -18,7 +18,7 @@ from jaxmle.errors import require_known
 from jaxmle.families import Family
 from jaxmle.families.mixing import LOCATIONS, Mixture
 from jaxmle.fitting import fit_many
-from jaxmle.inference import drawing, intervals, windows
+from jaxmle.inference import drawing, intervals, quantities, windows
 from jaxmle.inference.asking import stacked
 from jaxmle.inference.streaming import check_count, check_memory, seeded, streamed
 from jaxmle.inference.uncertainty import METHODS
@@ -198,9 +198,8 @@ def _covered(fits: Fit, theta: np.ndarray, level: float, method: Any) -> np.ndar
         return covered
     found = fits.confint(level, method).values()
     low, high = (np.hstack([ends[i].reshape(len(fits), -1) for ends in found]) for i in (0, 1))
-    if (period := getattr(fits.model, "period", None)) is not None:
-        turns = np.ceil((low - theta) / period) * fits._layout.each(lambda name, _: name == "loc")
-        theta = theta + period * np.nan_to_num(turns, posinf=0, neginf=0)
+    target = quantities.parameters(fits)
+    theta = target._replace(estimate=theta).around(target.estimate)
     return np.where(np.isnan(theta), covered, (low <= theta) & (theta <= high))
 
 

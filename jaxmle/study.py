@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jaxmle.errors import counted
+from jaxmle.inference import quantities
 from jaxmle.result import Fit
 from jaxmle.status import Status
 from jaxmle.tables import Shown, Table, number
@@ -84,11 +85,7 @@ class Study(Shown):
 
     @property
     def _estimates(self) -> np.ndarray:
-        theta, period = self.fits._solution.theta, getattr(self.fits.model, "period", None)
-        if period is None:
-            return theta
-        turns = np.nan_to_num(np.round((theta - self._truth) / period))
-        return theta - period * turns * self.fits._layout.each(lambda name, _: name == "loc")
+        return quantities.parameters(self.fits).around(self._truth)
 
     @property
     def _counts(self) -> np.ndarray:

@@ -112,6 +112,13 @@ def test_wald_intervals_stay_in_range():
     assert fit.confint(method="wald") == {"p": pytest.approx(1 / (1 + np.exp(-logits)))}
 
 
+def test_an_angles_intervals_pass_the_end_of_its_range():
+    fit = jm.fit("von_mises", np.pi - 0.01 + (X - X.mean()) / 3)
+    expected = fit.params["loc"] + np.r_[-Z, Z] * fit.se["loc"]
+    assert_allclose(fit.confint(method="wald")["loc"], expected)
+    assert_allclose(fit.confint(method="bootstrap")["loc"], expected, atol=fit.se["loc"] / 2)
+
+
 @pytest.fixture(scope="module")
 def weibull():
     return jm.fit("weibull", X)

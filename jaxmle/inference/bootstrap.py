@@ -149,14 +149,7 @@ class Bootstrap(Shown):
         fits = fits or self.fits
         if not fits.converged.any():
             raise ValueError(f"No refit found a maximum: {fits.message}.")
-        draws, period = make(fits).estimate[fits.converged], getattr(self.fit.model, "period", None)
-        if period is not None and make is quantities.parameters:  # angles lie around the estimate
-            centre, is_angle = (
-                self.fit._solution.theta,
-                self.fit._layout.each(lambda k, _: k == "loc"),
-            )
-            draws = draws - is_angle * period * np.round((draws - centre) / period)
-        return draws
+        return make(fits).around(make(self.fit).estimate)[fits.converged]
 
     def _acceleration(self, make: Callable[[Fit], Target]) -> np.ndarray:
         """A sixth of the skewness of the estimate, from the influence of each observation."""

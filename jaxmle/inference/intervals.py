@@ -8,6 +8,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from scipy import special
 
@@ -56,23 +57,21 @@ def wald(fit: Fit, target: Target, se: np.ndarray, level: float) -> Ends:
     """Symmetric on the unconstrained scale. Beside a cliff, an exponential tail to one side."""
     z, side = special.ndtri(0.5 + level / 2), cliff_sides(fit, target)
     reach = [np.where(side == 0, z, -np.log1p(-level) * (side == way)) * way for way in (-1, 1)]
+    # An angle has no limits to keep away from, though it reaches only half a turn.
+    ends = (
+        np.where(target.periods, -np.inf, target.low),
+        np.where(target.periods, np.inf, target.high),
+    )
     with arithmetic():
-        low, high = np.asarray(
-            _moved(target.low, target.high, target.estimate, np.array(reach) * se)
-        )
-    return low, high
+        low, high = np.asarray(_moved(*ends, target.estimate, np.array(reach) * se))
+    return np.maximum(low, target.low), np.minimum(high, target.high)
 
 
 @jax.jit
 def _moved(low: Any, high: Any, value: Any, distance: Any) -> Any:
     limits = Limits(low, high)
-    return limits.move(value, jax.numpy.clip(distance / limits.slope(value), *_changes(limits)))
-
-
-def _changes(limits: Limits) -> Any:
-    """Any change is fine with no limits. With one, the growth must not overflow."""
-    most = jax.numpy.where(limits.bounded, 300.0, np.inf)
-    return -most, most
+    most = jnp.where(limits.bounded, 300.0, np.inf)  # e-folds, beyond which the growth overflows
+    return limits.move(value, jnp.clip(distance / limits.slope(value), -most, most))
 
 
 def profile(fit: Fit, target: Target, se: np.ndarray, level: float) -> Ends:

@@ -42,6 +42,16 @@ class Target(NamedTuple):
     shaped: Callable[[np.ndarray], Any]
     """From a flat last axis to what the caller asked for."""
     is_users: bool = False
+    periods: Any = 0.0
+    """One turn for an angle, and otherwise 0."""
+
+    def around(self, centre: np.ndarray) -> np.ndarray:
+        """The estimates, with each angle turned to lie within half a turn of `centre`."""
+        if not np.any(self.periods):
+            return self.estimate
+        with np.errstate(invalid="ignore"):
+            turns = (self.estimate - centre) / np.where(self.periods, self.periods, np.inf)
+        return self.estimate - self.periods * np.nan_to_num(turns).round()
 
     def se(self, cov: np.ndarray) -> np.ndarray:
         """By the delta method. NaN if it depends on a parameter that has no standard error."""
@@ -56,12 +66,16 @@ def parameters(fit: Fit) -> Target:
     layout, theta = fit._layout, fit._solution.theta
     low = layout.each(lambda _, c: c.low)
     high = layout.each(lambda _, c: 1.0 if isinstance(c, Simplex) else c.high)
-    if isinstance(fit.model, Family) and fit.model.period is not None:
-        is_angle, half = layout.each(lambda name, _: name == "loc"), fit.model.period / 2
-        low, high = np.where(is_angle, theta - half, low), np.where(is_angle, theta + half, high)
+    period = getattr(fit.model, "period", None) or 0.0
+    periods = layout.each(lambda name, _: period * (name == "loc"))
+    if period:
+        low, high = (
+            np.where(periods, theta - period / 2, low),
+            np.where(periods, theta + period / 2, high),
+        )
     quantity = Quantity(fit._free, lambda params, _, index: layout.flatten(params)[index])
     slopes = np.broadcast_to(np.eye(layout.size), (*theta.shape, layout.size))
-    return Target(quantity, (), theta, slopes, low, high, layout.unflatten)
+    return Target(quantity, (), theta, slopes, low, high, layout.unflatten, periods=periods)
 
 
 def of_function(fit: Fit, function: Callable[[Params], Any]) -> Target:
