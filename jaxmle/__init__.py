@@ -19,10 +19,12 @@ from jaxmle.inference.goodness import GoodnessOfFit
 from jaxmle.inference.intervals import Estimate
 from jaxmle.inference.ratio import RatioTest, likelihood_ratio_test
 from jaxmle.inference.sandwich import Sandwich
+from jaxmle.interop.programs import from_numpyro
 from jaxmle.model import Model
 from jaxmle.result import Fit, Trace
 from jaxmle.simulation import simulate
 from jaxmle.status import Status
+from jaxmle.structures import covariance, ordered, simplex
 from jaxmle.study import Study
 
 if TYPE_CHECKING:
@@ -49,16 +51,20 @@ __all__ = [
     "Study",
     "Trace",
     "compare",
+    "covariance",
     "families",
     "fit",
     "fit_many",
+    "from_numpyro",
     "interval",
     "likelihood_ratio_test",
     "mixture",
     "newton",
+    "ordered",
     "plot",
     "positive",
     "real",
+    "simplex",
     "simulate",
     "special",
     "zero_inflated",

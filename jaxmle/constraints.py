@@ -2,9 +2,9 @@
 
 import math
 import operator
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 from jax import Array, lax
@@ -14,7 +14,10 @@ EPSILON = 2.0**-52
 
 @dataclass(frozen=True)
 class Constraint:
-    """A parameter's shape, and the open interval that holds each of its elements."""
+    """A parameter's shape, and the open interval that holds each of its elements.
+
+    A subclass ties the elements together, and says which free `parts` the engine is to move.
+    """
 
     low: float
     high: float
@@ -24,13 +27,51 @@ class Constraint:
     def size(self) -> int:
         return math.prod(self.shape)
 
+    @property
+    def dimension(self) -> int:
+        """How many numbers are free to vary."""
+        return self.size
+
+    @property
+    def ranges(self) -> tuple[Any, Any]:
+        """The least and greatest value of each element."""
+        return self.low, self.high
+
+    @property
+    def parts(self) -> dict[str, "Constraint"]:
+        return {"": self}
+
+    def joined(self, parts: list[Array]) -> Array:
+        return parts[0]
+
+    def parted(self, value: Array) -> list[Array]:
+        return [value]
+
+    def rules(self, value: Any) -> Iterator[tuple[Any, str]]:
+        """Flags for a NumPy or JAX value that breaks the ties, each with what it must do."""
+        yield from ()
+
 
 class Simplex(Constraint):
     """Positive shares that sum to 1.
 
-    The engine moves them as free positive numbers, which the likelihood must divide by their sum.
+    The engine moves them as free positive numbers, which are then divided by their sum.
     It holds that sum at 1 by adding `stray`, which costs nothing at the maximum.
     """
+
+    @property
+    def dimension(self) -> int:
+        return self.size - 1
+
+    @property
+    def ranges(self) -> tuple[Any, Any]:
+        return 0.0, 1.0
+
+    def joined(self, parts: list[Array]) -> Array:
+        return parts[0] / parts[0].sum()
+
+    def rules(self, value: Any) -> Iterator[tuple[Any, str]]:
+        yield abs(value.sum() - 1) > 1e-6, "must sum to 1"
 
     @staticmethod
     def stray(shares: Array) -> Array:

@@ -1,5 +1,6 @@
 """The entry points: check the input, call the engine, wrap the result."""
 
+import functools
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any, Literal
@@ -11,6 +12,8 @@ import optax
 
 from jaxmle.batching import read_batch
 from jaxmle.engine.compiled import Effort, arithmetic, is_transformed, solver
+from jaxmle.engine.implicit import differentiable
+from jaxmle.engine.layout import Layout
 from jaxmle.engine.run import (
     SMALL_JOB_VALUES,
     chunk_and_block,
@@ -19,8 +22,7 @@ from jaxmle.engine.run import (
     run_stacked,
 )
 from jaxmle.engine.search import Solution
-from jaxmle.engine.solve import refuse_derivatives
-from jaxmle.engine.task import Layout, Plan, Task
+from jaxmle.engine.task import Plan, Task
 from jaxmle.engine.verdict import DEFAULT_TOL
 from jaxmle.errors import DataError, FitError
 from jaxmle.families import Family
@@ -149,7 +151,7 @@ def fit_many(
 
 def refit(fits: Fit) -> Fit:
     """The same datasets fitted by the default method, with NaN estimates where that fails."""
-    plan = Plan.default(fits.model, fits._drop_missing)
+    plan = Plan.default(fits.model, fits.model.params.keys() - fits._free, fits._drop_missing)
     if fits._separate is not None:
         tasks = [
             task if isinstance(task, str) else task.by_default() for task in fits._separate.tasks
@@ -168,12 +170,11 @@ def refit(fits: Fit) -> Fit:
 def _solve_traced(plan: Plan, task: Task, batched: bool) -> Solution:
     plan = plan.suited_to(task)
     with arithmetic():
+        solve = solver(plan, Effort.NESTED)
         if batched:
             chunk = min(chunk_and_block(plan, task)[0], task.datasets)
-            solution = solver(plan, Effort.NESTED, chunk)(task, task.datasets)
-        else:
-            solution = solver(plan, Effort.NESTED)(task)
-        return refuse_derivatives(solution).without_failures()
+            solve = functools.partial(solver(plan, Effort.NESTED, chunk), count=task.datasets)
+        return differentiable(plan, solve, batched)(task).without_failures()
 
 
 def _fit_each_traced(plan: Plan, layout: Layout, tasks: list[Task | str]) -> Fit:

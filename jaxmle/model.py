@@ -16,12 +16,16 @@ class Model:
     Args:
         log_prob: `log_prob(params, data)`, a JAX function that gives the log likelihood of each
             observation, or one total. `params` is a dict by name; `data` is an array or a pytree.
-        params: each parameter's constraint, by name: `real()`, `positive()` or `interval(a, b)`.
+        params: each parameter's constraint, by name: `real()`, `positive()`, `interval(a, b)`,
+            `simplex(k)`, `ordered(k)` or `covariance(d)`.
         init: starting values for some or all parameters, or a JAX function of the data that
             gives them. The rest start at 0, 1 or the middle of their interval.
         sample: `sample(params, key, n)`, which draws a dataset for `fit.sample`.
         name: for summaries and plots; by default, the function's name.
     """
+
+    has_observations = True
+    """Whether values of `log_prob` are single observations, not sums of many."""
 
     def __init__(
         self,

@@ -10,21 +10,20 @@ import numpy as np
 import optax
 
 from jaxmle import families
-from jaxmle.constraints import Simplex
+from jaxmle.constraints import Constraint
 from jaxmle.data.arrays import as_array, as_tree, as_vector, is_traced, namespace
 from jaxmle.data.censored import Binned, Censored
 from jaxmle.data.rules import enforce
 from jaxmle.data.sample import WINDOW_ENDS, Sample
 from jaxmle.engine.compiled import arithmetic
+from jaxmle.engine.custom import observations
 from jaxmle.engine.newton import newton
-from jaxmle.engine.pose import observations
 from jaxmle.engine.task import (
     NEWTON_STEPS,
     OTHER_STEPS,
     Plan,
     Task,
     data_rules,
-    has_closed_form,
     option_rules,
     unused_rows,
 )
@@ -77,8 +76,9 @@ def read_request(
     require_known(missing, ("raise", "drop"), "choice for missing")
     if optimizer is not None and not isinstance(optimizer, optax.GradientTransformation):
         raise TypeError("The optimizer must be an optax transformation, such as optax.adam(0.05).")
+    plan = Plan.default(model, options.fixed, missing == "drop")
     if max_steps is None:
-        max_steps = NEWTON_STEPS if optimizer is None else OTHER_STEPS
+        max_steps = NEWTON_STEPS if optimizer is None and not plan.hessian_free else OTHER_STEPS
     if not isinstance(max_steps, numbers.Integral) or max_steps < 0:
         raise ValueError(f"max_steps must be a whole number, 0 or more, not {max_steps!r}.")
     if trace and max_steps > MOST_TRACED_STEPS:
@@ -86,9 +86,12 @@ def read_request(
     if not isinstance(tol, numbers.Real) or not 0 < tol < np.inf:
         raise ValueError(f"tol must be a positive number of standard errors, not {tol!r}.")
     descend = bool(optimizer is not None or options.init or trace)
-    if optimizer is None and (descend or not has_closed_form(model)):
-        optimizer = newton()
-    plan = Plan(model, optimizer, missing == "drop", int(max_steps) + 1 if trace else 0, descend)
+    plan = plan._replace(
+        optimizer=optimizer or plan.optimizer or (newton() if descend else None),
+        path_length=int(max_steps) + 1 if trace else 0,
+        displace=descend,
+        hessian_free=plan.hessian_free and optimizer != newton(),
+    )
     return Request(plan, options, np.float64(tol), np.int64(max_steps))
 
 
@@ -118,8 +121,10 @@ def _read_options(
     for name, ends in bounds.items():
         _require_pair(ends, f"bounds[{name!r}]")
         own = model.params[name]
-        if isinstance(own, Simplex):
-            raise ValueError(f"{name!r} sums to 1, so it cannot be bounded. It can be fixed.")
+        if type(own) is not Constraint:
+            raise ValueError(
+                f"The elements of {name!r} are tied together, so it cannot be bounded. It can be fixed."
+            )
         low[name] = own.low if _is_open(ends[0], -np.inf) else ends[0]
         high[name] = own.high if _is_open(ends[1], np.inf) else ends[1]
     return Options(weights, fixed, init, low, high, _read_window(model, truncate))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
@@ -12,14 +13,15 @@ import numpy as np
 from jaxmle import distribution, families, report
 from jaxmle.data.arrays import is_traced
 from jaxmle.data.sample import Sample
+from jaxmle.engine.layout import Layout
 from jaxmle.engine.run import blank_solutions
 from jaxmle.engine.search import Solution
-from jaxmle.engine.task import Layout, Plan, Task
+from jaxmle.engine.task import Plan, Task
 from jaxmle.families.compound import Compound
 from jaxmle.families.family import Family, Limit, Obstacle
 from jaxmle.families.inflation import ZeroInflated
 from jaxmle.families.mixing import Mixture
-from jaxmle.inference import bootstrap, goodness, quantities, sandwich, uncertainty
+from jaxmle.inference import bootstrap, goodness, quantities, sandwich, sensitivity, uncertainty
 from jaxmle.inference.asking import NO_DATA, settled
 from jaxmle.inference.intervals import Estimate
 from jaxmle.inference.uncertainty import Method
@@ -28,7 +30,7 @@ from jaxmle.request import check_options, checked
 from jaxmle.status import Status
 from jaxmle.tables import Shown, Table
 
-PICKLE_FORMAT = 2
+PICKLE_FORMAT = 3
 _COMPOUNDS: dict[str, type[Compound]] = {"mixture": Mixture, "zero_inflated": ZeroInflated}
 
 
@@ -113,7 +115,16 @@ class Fit(Shown):
     @property
     def cov(self) -> Any:
         """The covariance matrix of the estimates, in the order of `free`."""
-        return self._solution.cov
+        return self._solution.cov if self._has_cov else self._late_cov
+
+    @property
+    def _has_cov(self) -> bool:
+        """A search among many parameters leaves it until it is asked for."""
+        return self._solution.cov.shape[-1] == self._layout.size
+
+    @functools.cached_property
+    def _late_cov(self) -> Any:
+        return sensitivity.covariance(self)
 
     @property
     def free(self) -> list[str]:
@@ -246,6 +257,13 @@ class Fit(Shown):
     ) -> Estimate:
         """`derive` for `sf(x)`, the probability of a value above `x`."""
         return uncertainty.estimate_of(self, "sf", x, level, method, options)
+
+    def influence(self) -> dict[str, Any]:
+        """How far each observation moves each estimate: its derivative in that row's weight.
+
+        Each array has a first axis of rows. It is close to the estimate less the one without it.
+        """
+        return self._layout.unflatten(sensitivity.influence(settled(self, "influence", one=True)))
 
     def sandwich(self, clusters: Any = None) -> sandwich.Sandwich:
         """A covariance that holds when the model is wrong, or rows of one cluster are dependent."""

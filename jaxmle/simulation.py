@@ -8,12 +8,13 @@ import jax
 import numpy as np
 
 from jaxmle.batching import read_batch
-from jaxmle.constraints import Simplex
 from jaxmle.data.arrays import as_array
 from jaxmle.data.rules import enforce
+from jaxmle.engine.compiled import arithmetic
 from jaxmle.engine.information import information
+from jaxmle.engine.layout import Layout
 from jaxmle.engine.run import run_stacked
-from jaxmle.engine.task import Layout, Task, fixed_rules
+from jaxmle.engine.task import Task, fixed_rules
 from jaxmle.errors import require_known
 from jaxmle.families import Family
 from jaxmle.families.mixing import LOCATIONS, Mixture
@@ -95,7 +96,7 @@ def simulate(
         fits, covered = streamed(draws.random(size), work, count, size, own, f"n = {size:,}", chunk)
         if not (is_right and layout.size):
             return fits, covered, theta * np.nan
-        return fits, covered, _bound(fitted, draws.typical(size), fixed, truncate, theta, size)
+        return fits, covered, _bound(fitted, draws.typical(size), fixed, truncate, theta)
 
     entropy = seeded(seed).entropy
     found = list(map(study, sizes))
@@ -138,8 +139,11 @@ def _read_params(model: Family | Model, params: Mapping[str, Any]) -> dict[str, 
         if values[name].shape not in [(), shape] or np.isnan(values[name]).any():
             raise ValueError(f"params[{name!r}] must be a number, or numbers of shape {shape}.")
         values[name] = values[name] + np.zeros(shape)
-        if isinstance(model.params.get(name), Simplex) and abs(values[name].sum() - 1) > 1e-6:
-            raise ValueError(f"params[{name!r}] must sum to 1.")
+        for broken, advice in (
+            model.params[name].rules(values[name]) if name in model.params else ()
+        ):
+            if broken.any():
+                raise ValueError(f"params[{name!r}] {advice}.")
     enforce(fixed_rules(model, values), values)
     if isinstance(model, Mixture):  # in the order that its fits report
         places: Any = [values[name] for name in LOCATIONS if name in values] or [
@@ -203,7 +207,7 @@ def _covered(fits: Fit, theta: np.ndarray, level: float, method: Any) -> np.ndar
     return np.where(np.isnan(theta), covered, (low <= theta) & (theta <= high))
 
 
-def _bound(model: Any, data: Any, fixed: Any, truncate: Any, theta: np.ndarray, n: int) -> Any:
+def _bound(model: Any, data: Any, fixed: Any, truncate: Any, theta: np.ndarray) -> Any:
     """The square roots of the diagonal of the inverse Fisher information, from typical data."""
     request = read_request(
         model,
@@ -228,7 +232,8 @@ def _bound(model: Any, data: Any, fixed: Any, truncate: Any, theta: np.ndarray, 
         mean = mean / scale / scale[:, None]
         if not np.isfinite(mean).all() or np.linalg.eigvalsh(mean)[0] < 1e-12:
             return theta * np.nan
-        shares = theta * Layout.of(model, fixed).each(
-            lambda _, constraint: isinstance(constraint, Simplex)
-        )
-        return np.sqrt(np.linalg.inv(mean).diagonal() / scale**2 - shares**2 / n)  # see `Simplex`
+    layout = Layout.of(model, fixed)
+    with arithmetic():
+        raw = layout.raw.flatten(layout.parted(layout.unflatten(theta)))
+        slopes = np.asarray(jax.jacfwd(layout.natural)(raw)) / scale
+    return np.sqrt(np.vecdot(slopes @ np.linalg.inv(mean), slopes))

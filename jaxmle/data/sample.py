@@ -64,6 +64,11 @@ class Sample(NamedTuple):
         sample = self.map_rows(lambda a: jnp.where(counts, a.T, a[first][None].T).T, len(counts))
         return sample._replace(weights=self.weights)
 
+    def without(self, dropped: Any) -> "Sample":
+        return self._replace(
+            weights=jnp.where(dropped, 0.0, 1.0 if self.weights is None else self.weights)
+        )
+
     def missing(self, length: int) -> Any:
         """The rows with a NaN anywhere."""
         found = np.zeros(length, bool)

@@ -88,8 +88,12 @@ def solver(
 
     `shapes` tells apart the programs of one plan, so that each is counted and dropped by itself.
     """
-    key = _Key(_fingerprint(plan.optimizer), plan._replace(optimizer=None), plan)
-    return _solver(key, effort, chunk, shapes)
+    return _solver(solver_key(plan), effort, chunk, shapes)
+
+
+def solver_key(plan: Plan) -> "_Key":
+    """Equal for plans that compile alike."""
+    return _Key(_fingerprint(plan.optimizer), plan._replace(optimizer=None), plan)
 
 
 @dataclass(frozen=True)

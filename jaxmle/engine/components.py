@@ -10,9 +10,10 @@ from jax import Array, lax
 
 from jaxmle.data.rows import Rows
 from jaxmle.engine.evidence import Evidence
+from jaxmle.engine.layout import Layout
 from jaxmle.engine.search import Solution
 from jaxmle.engine.starts import completed
-from jaxmle.engine.task import Layout, Task
+from jaxmle.engine.task import Task
 from jaxmle.families.everywhere import beside_limits
 from jaxmle.families.mixing import LOCATIONS, Mixture
 from jaxmle.model import Params

@@ -9,12 +9,13 @@ from jax import Array
 from jaxmle.engine import loop, verdict
 from jaxmle.engine.chart import View
 from jaxmle.engine.evidence import Evidence, renamed
+from jaxmle.engine.layout import Layout
 from jaxmle.engine.linalg import some
 from jaxmle.engine.newton import newton
 from jaxmle.engine.pose import pose_family
 from jaxmle.engine.search import Ending, Limiting, search
 from jaxmle.engine.starts import strictly_inside
-from jaxmle.engine.task import NEWTON_STEPS, Layout, Plan, Task
+from jaxmle.engine.task import NEWTON_STEPS, Plan, Task
 from jaxmle.families.family import Family, Limit, Obstacle
 from jaxmle.status import Status
 

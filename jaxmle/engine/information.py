@@ -4,6 +4,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxmle.engine import linalg
+from jaxmle.engine.layout import Layout
 from jaxmle.engine.pose import pose
 from jaxmle.engine.task import Plan, Task
 from jaxmle.families.family import Family
@@ -12,9 +13,11 @@ from jaxmle.families.family import Family
 def information(plan: Plan, task: Task) -> Array:
     """A job whose mean over datasets drawn at `task.query` is the Fisher information there.
 
+    That is in terms of the parts that the engine moves.
     It is NaN where the support ends at a parameter, since no Cramér-Rao bound holds.
     """
-    posed, theta, model = pose(plan, task), task.query, plan.model
+    posed, model, layout = pose(plan, task), plan.model, Layout.of(plan.model, task.known)
+    theta = layout.raw.flatten(layout.parted(layout.unflatten(task.query)))
     if isinstance(model, Family) and model.kinks:
         variances = posed.variances(theta)
         if variances is not None and not model.abrupt:

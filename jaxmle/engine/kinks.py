@@ -13,10 +13,10 @@ from jax import Array, lax
 
 from jaxmle.engine import linalg, loop, starts, verdict
 from jaxmle.engine.evidence import Evidence
+from jaxmle.engine.layout import Layout
 from jaxmle.engine.linalg import some
 from jaxmle.engine.newton import newton
 from jaxmle.engine.problem import Problem
-from jaxmle.engine.task import Layout
 from jaxmle.engine.verdict import Verdict
 from jaxmle.families.compound import Compound
 from jaxmle.families.family import Family

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 from jax import Array
 
 from jaxmle.constraints import Limits
+from jaxmle.engine.evidence import Evidence
 
 
 class Problem(NamedTuple):
@@ -30,3 +31,18 @@ class Problem(NamedTuple):
     """From a view: is a search that has taken long creeping on with no maximum ahead?"""
     ending: Callable[[Any, Array], Array] | None = None
     """A code above 0 where the search should stop short, from the arguments of `Ending.reached`."""
+
+
+class Posed(NamedTuple):
+    """A problem, and what it takes to report on its solution."""
+
+    problem: Problem
+    n_obs: Array
+    valid: Array
+    evidence: Evidence | None = None
+    """For a family."""
+    edges: Limits | None = None
+    """The limits that the data set. An estimate on one is an ordinary maximum."""
+    variances: Callable[[Array], Array | None] = lambda _: None
+    scores: Callable[[Array], Array] | None = None
+    """For a custom model: the mean outer product of the rows' scores."""

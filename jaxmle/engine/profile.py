@@ -9,11 +9,12 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxmle.constraints import Limits
-from jaxmle.engine.pose import Posed, pose
-from jaxmle.engine.problem import Problem
+from jaxmle.engine.layout import Layout
+from jaxmle.engine.pose import pose
+from jaxmle.engine.problem import Posed, Problem
 from jaxmle.engine.spring import End, find_end
 from jaxmle.engine.starts import strictly_inside
-from jaxmle.engine.task import Layout, Plan, Task
+from jaxmle.engine.task import Plan, Task
 from jaxmle.families.family import Family, Limit
 from jaxmle.model import Params
 
@@ -83,7 +84,10 @@ def _regular_part(plan: Plan, layout: Layout, problem: Problem) -> Problem:
 
 def _start(layout: Layout, problem: Problem, query: Query) -> Array:
     """The estimate, or where that lies on a limit, a point inside."""
-    theta, own = query.theta, layout.limits()
+    theta, own = (
+        layout.raw.flatten(layout.parted(layout.unflatten(query.theta))),
+        layout.raw.limits(),
+    )
     if not problem.regular:  # otherwise XLA can drop the work of the family's starts
         theta = jnp.where(query.in_limit | ~jnp.isfinite(theta), problem.start[0], theta)
     theta = jnp.where(own.side(theta) == 0, theta, own.inward(theta, 0.5 / problem.size))

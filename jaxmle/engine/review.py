@@ -7,9 +7,9 @@ from jax import Array, lax
 
 from jaxmle.engine.chart import View
 from jaxmle.engine.evidence import Evidence
+from jaxmle.engine.layout import Layout
 from jaxmle.engine.linalg import some, total
 from jaxmle.engine.problem import Problem
-from jaxmle.engine.task import Layout
 from jaxmle.engine.verdict import Verdict, squared_errors
 from jaxmle.families.everywhere import beside_limits
 from jaxmle.families.family import Family

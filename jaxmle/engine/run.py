@@ -15,8 +15,9 @@ import numpy as np
 from jaxmle.data.parts import merged, split
 from jaxmle.data.sample import Sample
 from jaxmle.engine.compiled import Effort, arithmetic, solver
+from jaxmle.engine.layout import Layout
 from jaxmle.engine.search import Solution
-from jaxmle.engine.task import Layout, Plan, Task, needs_parts
+from jaxmle.engine.task import Plan, Task, needs_parts
 from jaxmle.families.family import Family
 from jaxmle.families.mixing import Mixture
 from jaxmle.status import Status
@@ -88,7 +89,10 @@ def chunk_and_block(plan: Plan, task: Task) -> tuple[int, int]:
         values *= 2 * parameters  # an interval's ends are sought side by side
     elif isinstance(plan.model, Mixture):
         values *= plan.model.searches
-    values += parameters * (parameters + values // 16) + plan.path_length // 4
+    values += (
+        parameters * (32 if plan.hessian_free else parameters + values // 16)
+        + plan.path_length // 4
+    )
 
     def holding(total: int) -> int:
         return 1 << max((total // values).bit_length() - 1, 0)
@@ -244,7 +248,7 @@ def blank_solutions(plan: Plan, count: int, parameters: int, status: Status) -> 
 
     return Solution(
         theta=nan(parameters),
-        cov=nan(parameters, parameters),
+        cov=nan(0, 0) if plan.hessian_free else nan(parameters, parameters),
         loglik=nan(),
         n_obs=np.zeros(count),
         status=np.full(count, status.value),

@@ -12,8 +12,7 @@ from jaxmle.engine import kinks, loop, review, verdict
 from jaxmle.engine.chart import View
 from jaxmle.engine.linalg import select, some
 from jaxmle.engine.newton import newton
-from jaxmle.engine.pose import Posed
-from jaxmle.engine.problem import Problem
+from jaxmle.engine.problem import Posed, Problem
 from jaxmle.engine.task import Plan
 from jaxmle.engine.verdict import Verdict
 from jaxmle.families.family import Family

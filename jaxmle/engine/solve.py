@@ -8,13 +8,19 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxmle.engine import components
+from jaxmle.engine.custom import in_natural_terms
+from jaxmle.engine.ellipsoid import rescued
 from jaxmle.engine.endings import endings_of
+from jaxmle.engine.large import search_large
+from jaxmle.engine.layout import Layout
 from jaxmle.engine.linalg import largest, select
-from jaxmle.engine.pose import Posed, pose
+from jaxmle.engine.newton import newton
+from jaxmle.engine.pose import pose
+from jaxmle.engine.problem import Posed
 from jaxmle.engine.scouting import scouted_starts
 from jaxmle.engine.search import Ending, Solution, loglik, search
 from jaxmle.engine.starts import family_starts
-from jaxmle.engine.task import Layout, Plan, Task
+from jaxmle.engine.task import Plan, Task
 from jaxmle.families.family import Family
 from jaxmle.families.mixing import Mixture
 from jaxmle.status import Status
@@ -33,6 +39,8 @@ def solve(plan: Plan, task: Task) -> Solution:
 
     bounded = evidence is not None and evidence.parts is not None
     from_start = functools.partial(search, plan, posed, endings, task.tol, task.max_steps)
+    if plan.hessian_free:
+        from_start = functools.partial(search_large, plan, posed, task.tol, task.max_steps)
     if not starts.size:
         solution = _evaluate(plan, posed)
     elif len(starts) == 1:
@@ -47,7 +55,17 @@ def solve(plan: Plan, task: Task) -> Solution:
         solution = solution._replace(theta=layout.flatten(params))
         if isinstance(family, Mixture):
             solution = components.arranged(family, evidence, task, solution)
+    elif starts.size:
+        if plan.optimizer == newton():
+            solution = rescued(posed, solution, task.max_steps)
+        solution = _joined(Layout.of(family, task.known), solution)
     return solution._replace(status=jnp.where(posed.valid, solution.status, Status.INVALID_DATA))
+
+
+def _joined(layout: Layout, solution: Solution) -> Solution:
+    theta, cov, heading = in_natural_terms(layout, solution.theta, solution.cov, solution.heading)
+    path = solution.path and (jax.vmap(layout.natural)(solution.path[0]), *solution.path[1:])
+    return solution._replace(theta=theta, cov=cov, heading=heading, path=path)
 
 
 def _best(searches: Solution, endings: list[Ending], bounded: bool) -> Solution:
@@ -139,14 +157,3 @@ def _evaluate(plan: Plan, posed: Posed) -> Solution:
     return Solution(
         theta, cov, total, posed.n_obs, status, heading, zero, 0 * total, None, zero, extra
     )
-
-
-@jax.custom_jvp
-def refuse_derivatives(solution: Solution) -> Solution:
-    """Derivatives of the loop's steps would be near those of the estimate, but silently wrong."""
-    return solution
-
-
-@refuse_derivatives.defjvp
-def _(_primals: Any, _tangents: Any) -> Any:
-    raise NotImplementedError("jax.grad and jax.jacfwd cannot pass through a fit.")

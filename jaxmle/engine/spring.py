@@ -16,7 +16,7 @@ from jaxmle.constraints import Limits
 from jaxmle.engine import loop, verdict
 from jaxmle.engine.linalg import select, some
 from jaxmle.engine.newton import newton
-from jaxmle.engine.pose import Posed
+from jaxmle.engine.problem import Posed
 from jaxmle.special import log_ratio
 
 STIFFNESS = 100.0  # of the spring, beside the curvature that the profile is expected to have

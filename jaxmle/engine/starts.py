@@ -12,9 +12,9 @@ from jax import Array, lax
 from jaxmle.constraints import Limits, spacing
 from jaxmle.data.rows import Rows
 from jaxmle.engine.evidence import Evidence
+from jaxmle.engine.layout import Layout
 from jaxmle.engine.linalg import some
 from jaxmle.engine.problem import Problem
-from jaxmle.engine.task import Layout
 from jaxmle.families.family import Family
 from jaxmle.model import Params
 

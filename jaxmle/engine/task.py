@@ -1,20 +1,18 @@
 """A request to fit, split into what is compiled in and what is passed as arrays."""
 
-import itertools
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 import optax
 from jax import Array
 
-from jaxmle.constraints import Constraint, Limits, Simplex
 from jaxmle.data.arrays import namespace
 from jaxmle.data.parts import interval_rules
-from jaxmle.data.rules import Rule, finite_values
+from jaxmle.data.rules import Rule, are_kept, finite_values
 from jaxmle.data.sample import Sample
+from jaxmle.engine.layout import Layout
 from jaxmle.engine.newton import newton
 from jaxmle.engine.verdict import DEFAULT_TOL
 from jaxmle.families.compound import Compound
@@ -24,6 +22,7 @@ from jaxmle.model import Model
 # Squares and second derivatives of larger or smaller data would leave the range of float64.
 LARGEST, SMALLEST = 1e100, 1e-100
 NEWTON_STEPS, OTHER_STEPS = 1_000, 10_000
+MOST_FOR_NEWTON = 100  # parameters
 
 
 class Plan(NamedTuple):
@@ -36,11 +35,14 @@ class Plan(NamedTuple):
     path_length: int = 0
     displace: bool = False
     """Start a family away from its estimate, so that the optimiser is not handed the answer."""
+    hessian_free: bool = False
     job: Callable[["Plan", "Task"], Any] | None = None
     """What to work out for each task, in place of its `Solution`."""
 
     @staticmethod
-    def default(model: Family | Model, drop_missing: bool = False) -> "Plan":
+    def default(model: Family | Model, fixed: Any, drop_missing: bool = False) -> "Plan":
+        if isinstance(model, Model) and Layout.of(model, fixed).raw.size > MOST_FOR_NEWTON:
+            return Plan(model, optax.lbfgs(), drop_missing, hessian_free=True)
         return Plan(model, None if has_closed_form(model) else newton(), drop_missing)
 
     def suited_to(self, task: "Task") -> "Plan":
@@ -84,64 +86,6 @@ class Task(NamedTuple):
         """`jax.tree.map` over the arrays that differ between datasets: all but the two shared."""
         tasks = (task._replace(tol=None, max_steps=None) for task in (self, *others))
         return jax.tree.map(function, *tasks)._replace(tol=self.tol, max_steps=self.max_steps)
-
-
-class Layout(NamedTuple):
-    """The order of the free parameters in the flat vector `theta`."""
-
-    free: dict[str, Constraint]
-
-    @staticmethod
-    def of(model: Family | Model, fixed: Any) -> "Layout":
-        return Layout({name: model.params[name] for name in model.params if name not in fixed})
-
-    @property
-    def size(self) -> int:
-        return sum(constraint.size for constraint in self.free.values())
-
-    @property
-    def dimension(self) -> int:
-        """How many numbers are free to vary."""
-        return self.size - sum(isinstance(c, Simplex) for c in self.free.values())
-
-    def limits(self, narrower: Mapping[str, tuple[Any, Any]] | None = None) -> Limits:
-        ranges = {name: (c.low, c.high) for name, c in self.free.items()} | dict(narrower or {})
-        return Limits(*(self.flatten({k: ends[i] for k, ends in ranges.items()}) for i in (0, 1)))
-
-    def flatten(self, values: Mapping[str, Any]) -> Array:
-        parts = [jnp.broadcast_to(values[name], c.shape).ravel() for name, c in self.free.items()]
-        return jnp.concatenate([jnp.zeros(0), *parts])
-
-    def unflatten(self, theta: Any) -> dict[str, Any]:
-        """Split the last axis of a NumPy or JAX array."""
-        ends = [0, *itertools.accumulate(constraint.size for constraint in self.free.values())]
-        if isinstance(theta, np.ndarray):
-            parts: Any = [theta[..., first:last] for first, last in itertools.pairwise(ends)]
-        else:  # under `grad`, one split is far cheaper than several slices
-            parts = jnp.split(theta, ends[1:-1], axis=-1)
-        return {
-            name: part.reshape(theta.shape[:-1] + constraint.shape)[()]
-            for (name, constraint), part in zip(self.free.items(), parts, strict=False)
-        }
-
-    def params(self, theta: Any) -> dict[str, Any]:
-        """`unflatten` for one vector, with shares that sum to 1 wherever the engine has moved."""
-        return {
-            name: value / value.sum() if isinstance(self.free[name], Simplex) else value
-            for name, value in self.unflatten(theta).items()
-        }
-
-    def each(self, fact: Callable[[str, Constraint], Any]) -> np.ndarray:
-        """A fact about each parameter, for each element of `theta`."""
-        return np.array([fact(name, c) for name, c in self.free.items() for _ in range(c.size)])
-
-    def labels(self) -> list[str]:
-        """A name for each element of `theta`."""
-        return [
-            name + (f"[{', '.join(map(str, index))}]" if index else "")
-            for name, constraint in self.free.items()
-            for index in np.ndindex(constraint.shape)
-        ]
 
 
 def has_closed_form(model: Family | Model) -> bool:
@@ -228,9 +172,8 @@ def option_rules(model: Family | Model, task: Task) -> Iterator[tuple[Any, str]]
             if name in values:
                 inside = (low < values[name]) & (values[name] < high)
                 yield ~inside, f"{option}[{name!r}] must lie strictly inside {allowed}."
-                if isinstance(constraint, Simplex):
-                    total = (values[name] + np.zeros(constraint.shape)).sum()
-                    yield abs(total - 1) > 1e-6, f"{option}[{name!r}] must sum to 1."
+                for broken, advice in constraint.rules(values[name] + np.zeros(constraint.shape)):
+                    yield broken, f"{option}[{name!r}] {advice}."
         if name in task.bounds:
             least, most = task.bounds[name]
             narrower = (low <= least) & (least < most) & (most <= high)
@@ -238,3 +181,8 @@ def option_rules(model: Family | Model, task: Task) -> Iterator[tuple[Any, str]]
             if name in task.init:
                 outside = (task.init[name] < least) | (task.init[name] > most)
                 yield outside, f"init[{name!r}] must lie within its bounds."
+
+
+def is_valid(model: Family | Model, task: Task) -> Array:
+    options = [Rule(broken, "", advice) for broken, advice in option_rules(model, task)]
+    return are_kept([*data_rules(model, task), *options])

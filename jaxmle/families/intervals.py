@@ -41,20 +41,17 @@ def from_tails(
     difference = whole + log_complement(-jnp.abs(gap))
 
     def integrated() -> Array:
-        values = [params[name] for name in family.params]
-        integral = forward_in_turn(
-            functools.partial(_integral, family), values, params, lower, upper
-        )
+        values = [lower, upper, *(params[name] for name in family.params)]
+        integral = forward_in_turn(functools.partial(_integral, family), values, params)
         return jnp.where(narrow & ~jnp.isnan(integral), integral, difference)
 
     return lax.cond(in_any_dataset(jnp.any(narrow)), integrated, lambda: difference)
 
 
-def _integral(
-    family: Family, values: list[Array], known: Params, lower: Array, upper: Array
-) -> Array:
+def _integral(family: Family, values: list[Array], known: Params) -> Array:
     """Gauss's three-point rule, for a density or a run of counts. NaN where it is not accurate."""
-    params = {**known, **dict(zip(family.params, values, strict=True))}
+    lower, upper, *own = values
+    params = {**known, **dict(zip(family.params, own, strict=True))}
     width, step = upper - lower, float(family.discrete)
     variance, reach = (width**2 - step) / 12, jnp.sqrt(jnp.abs(3 * width**2 - 7 * step) / 20)
     centre, offset = lower + (width + step) / 2, reach * (variance > 0)

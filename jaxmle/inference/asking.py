@@ -41,11 +41,11 @@ def ask(fit: Fit, job: Any, query: Any, chosen: Any, blank: np.ndarray) -> np.nd
     if not np.any(chosen):
         return blank
     if not fit.shape:
-        task = fit._checked_task() if fit._drop_missing else _task(fit)
+        task = fit._checked_task() if fit._drop_missing else task_of(fit)
         return run_one(plan._replace(drop_missing=False), task._replace(query=query), True)
     answers, query = blank.copy(), jax.tree.map(lambda array: array[chosen], query)
     if fit._separate is None:
-        task = _task(fit).map_datasets(lambda array: array[chosen])
+        task = task_of(fit).map_datasets(lambda array: array[chosen])
         task = task._replace(tol=task.tol.flat[0], max_steps=task.max_steps.flat[0], query=query)
         answers[chosen] = run_stacked(plan, task)[0]
     else:
@@ -63,12 +63,12 @@ def stacked(tree: Any, *axes: int) -> Any:
 def of_each(fit: Fit, function: Callable[[Task, Any], Any], values: np.ndarray) -> np.ndarray:
     """A NumPy function of tasks and values with any leading axes; 0 where there is no task."""
     if fit._separate is None:
-        return function(_task(fit), values)
+        return function(task_of(fit), values)
     pairs = zip(fit._separate.tasks, values, strict=True)
     return np.array([0 if isinstance(task, str) else function(task, v) for task, v in pairs])
 
 
-def _task(fit: Fit) -> Task:
+def task_of(fit: Fit) -> Task:
     if fit._task is None:
         raise ValueError(NO_DATA)
     return fit._task

@@ -12,7 +12,7 @@ import numpy as np
 from jaxmle.data.arrays import as_tree
 from jaxmle.data.sample import Sample
 from jaxmle.engine.compiled import SOLVERS_KEPT, arithmetic
-from jaxmle.engine.pose import observations
+from jaxmle.engine.custom import observations
 from jaxmle.engine.task import Task
 from jaxmle.families.family import Family
 from jaxmle.inference.asking import stacked

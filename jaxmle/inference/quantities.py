@@ -13,12 +13,11 @@ import numpy as np
 from jax import Array, lax
 from jax.extend.core import ClosedJaxpr, jaxpr_as_fun
 
-from jaxmle.constraints import Simplex
 from jaxmle.data.arrays import as_array
 from jaxmle.distribution import by_component
 from jaxmle.engine.compiled import SOLVERS_KEPT, Effort, arithmetic
+from jaxmle.engine.layout import Layout
 from jaxmle.engine.profile import Quantity
-from jaxmle.engine.task import Layout
 from jaxmle.families.everywhere import log_density, log_tails, quantile
 from jaxmle.families.family import Family
 from jaxmle.model import Model, Params
@@ -64,8 +63,7 @@ class Target(NamedTuple):
 
 def parameters(fit: Fit) -> Target:
     layout, theta = fit._layout, fit._solution.theta
-    low = layout.each(lambda _, c: c.low)
-    high = layout.each(lambda _, c: 1.0 if isinstance(c, Simplex) else c.high)
+    low, high = layout.ranges()
     period = getattr(fit.model, "period", None) or 0.0
     periods = layout.each(lambda name, _: period * (name == "loc"))
     if period:
@@ -194,7 +192,7 @@ def _evaluator(quantity: Quantity, model: Family | Model, free: tuple[str, ...])
 
     def one(theta: Array, fixed: Params, arguments: Any, index: Array) -> tuple[Array, Array]:
         def value(theta: Array) -> Array:
-            return quantity.function({**fixed, **layout.params(theta)}, arguments, index)
+            return quantity.function({**fixed, **layout.unflatten(theta)}, arguments, index)
 
         return value(theta), jax.jacfwd(value)(theta)
 

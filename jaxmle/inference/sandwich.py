@@ -2,26 +2,19 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-import jax
-import jax.numpy as jnp
 import numpy as np
-from jax import Array
 
 from jaxmle.data.arrays import MISSING_MARKERS
-from jaxmle.data.parts import split
-from jaxmle.engine.compiled import SOLVERS_KEPT, arithmetic
-from jaxmle.engine.task import Layout, Task, unused_rows
+from jaxmle.engine.task import unused_rows
 from jaxmle.errors import DataError, counted
-from jaxmle.families.everywhere import beside_limits
 from jaxmle.families.family import Family
-from jaxmle.inference import intervals, quantities
+from jaxmle.inference import intervals, quantities, sensitivity
 from jaxmle.inference.drawing import row_weights
-from jaxmle.model import Model, Params
+from jaxmle.model import Params
 from jaxmle.tables import Shown, Table, digits, number
 
 if TYPE_CHECKING:
@@ -70,18 +63,16 @@ def sandwich(fit: Fit, clusters: Any) -> Sandwich:
     if isinstance(model, Family):
         # At a kink, the covariance rests on the model's own density there.
         unknown = unknown | fit._layout.each(lambda name, _: name in model.kinks)
-    with arithmetic():
-        scores = np.where(unknown, 0.0, _scorer(model)(task, fit._solution.theta))
-    count, meat = None, scores.T @ (weights * scores)
+    pulls = sensitivity.pulls(fit, task)
+    count, cov = None, pulls.T @ (weights * pulls)
     if clusters is not None:
         groups = _groups(fit, clusters, len(weights))
         count, n = int(groups.max()) + 1, weights.sum()
         if count < 2:
             raise DataError("A clustered covariance needs at least two clusters.")
-        sums = np.array([np.bincount(groups, column) for column in (weights * scores).T])
-        meat = sums @ sums.T * count / (count - 1) * (n - 1) / max(n - fit._layout.dimension, 1)
-    bread = np.nan_to_num(fit.cov)
-    return Sandwich(fit, np.where(unknown[:, None] | unknown, np.nan, bread @ meat @ bread), count)
+        sums = np.array([np.bincount(groups, column) for column in (weights * pulls).T])
+        cov = sums @ sums.T * count / (count - 1) * (n - 1) / max(n - fit._layout.dimension, 1)
+    return Sandwich(fit, np.where(unknown[:, None] | unknown, np.nan, cov), count)
 
 
 def _groups(fit: Fit, clusters: Any, length: int) -> np.ndarray:
@@ -100,33 +91,3 @@ def _groups(fit: Fit, clusters: Any, length: int) -> np.ndarray:
     return np.unique(labels.astype(str) if labels.dtype == object else labels, return_inverse=True)[
         1
     ]
-
-
-@functools.lru_cache(SOLVERS_KEPT)
-def _scorer(model: Family | Model) -> Callable[..., Array]:
-    def scores(task: Task, theta: Array) -> Array:
-        layout = Layout.of(model, task.known)
-        if isinstance(model, Family):
-            theta = layout.flatten(beside_limits(model, layout.unflatten(theta) | task.known))
-        return jax.jacfwd(
-            lambda theta: _row_logliks(model, task, layout.unflatten(theta) | task.known)
-        )(theta)
-
-    return jax.jit(scores)
-
-
-def _row_logliks(model: Family | Model, task: Task, params: Params) -> Any:
-    sample = task.sample
-    if isinstance(model, Model) or not sample.is_partial:
-        return jnp.ravel(model.log_prob(params, sample.data))
-    window = sample.window and tuple(end + jnp.zeros(sample.length) for end in sample.window)
-    parts = split(
-        model.domain(task.known), sample._replace(weights=None, window=window), False, True
-    )
-    exact, spans = parts.present
-    logs = model.log_between({**params, **spans.per_row}, *spans.ends)
-    terms = [(exact.weights, model.log_prob(params, exact.data)), (spans.weights, logs)]
-    return sum(
-        jnp.where(sign != 0, sign * term, 0).reshape(-1, sample.length).sum(axis=0)
-        for sign, term in terms
-    )

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
+from jaxmle.engine.task import MOST_FOR_NEWTON
 from jaxmle.errors import require_known
 from jaxmle.families.family import Family
 from jaxmle.inference import intervals, quantities
@@ -30,6 +31,11 @@ def estimate(
         raise TypeError(f'Got {", ".join(options)}, but only method="bootstrap" takes options.')
     fit = settled(fit, "An interval")
     target = make(fit)
+    if method == "profile" and not fit._has_cov and target.estimate.shape[-1] > MOST_FOR_NEWTON:
+        raise ValueError(
+            f"Profiles of {target.estimate.shape[-1]:,} numbers would each need many Hessians. Pass "
+            'method="wald", or profile a few with derive, as in lambda p: p["beta"][:3].'
+        )
     if method == "bootstrap":
         return intervals.estimated(target, *_by_bootstrap(fit, make, target, level, options))
     se, find = target.se(fit.cov), intervals.wald if method == "wald" else intervals.profile

@@ -22,14 +22,18 @@ Entry = tuple[int, ...]
 def forward(
     function: Callable[..., Array], names: Iterable[str], params: Mapping[str, Any], *rows: Any
 ) -> Array:
-    """`function(params, *rows)`, which broadcasts, differentiable in the named parameters only."""
-    names = list(names)
+    """`function(params, *rows)`, differentiable in the rows and the named parameters.
 
-    def of_values(values: list[Array], params: Any, *rows: Any) -> Array:
-        return function(params | dict(zip(names, values, strict=True)), *rows)
+    Each result may depend only on the elements that broadcast to it. A row may be None.
+    """
+    names, (columns, structure) = list(names), jax.tree.flatten(rows)
 
-    values = [jnp.asarray(params[name], float) for name in names]
-    return _partials(_together, of_values, ((),), values, (dict(params), *rows))[()]
+    def of_values(values: list[Array], params: Any) -> Array:
+        moved = params | dict(zip(names, values, strict=False))
+        return function(moved, *structure.unflatten(values[len(names) :]))
+
+    values = [jnp.asarray(value, float) for value in (*map(params.get, names), *columns)]
+    return _partials(_together, of_values, ((),), values, (dict(params),))[()]
 
 
 def forward_in_turn(function: Callable[..., Array], values: Iterable[Any], *rest: Any) -> Array:
