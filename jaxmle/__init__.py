@@ -19,7 +19,7 @@ from jaxmle.inference.goodness import GoodnessOfFit
 from jaxmle.inference.intervals import Estimate
 from jaxmle.inference.ratio import RatioTest, likelihood_ratio_test
 from jaxmle.inference.sandwich import Sandwich
-from jaxmle.interop.programs import from_numpyro
+from jaxmle.interop import from_numpyro
 from jaxmle.model import Model
 from jaxmle.result import Fit, Trace
 from jaxmle.simulation import simulate

@@ -6,8 +6,9 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxmle.data.arrays import as_array, as_tree, is_traced
+from jaxmle.data.arrays import as_array, is_traced
 from jaxmle.data.censored import Binned, Censored
+from jaxmle.data.frames import is_frame
 from jaxmle.data.sample import Sample
 from jaxmle.engine.task import Task
 from jaxmle.errors import DataError, counted
@@ -33,20 +34,27 @@ def read_batch(request: Request, datasets: Any) -> Task | list[Task | str]:
     return [_task_or_complaint(request, _pick(data, i), _pick(options, i)) for i in range(count)]
 
 
+def first_dataset(datasets: Any) -> Any:
+    """Of a list, or of stacked arrays. What has no axis is shared."""
+    if isinstance(datasets, list | tuple):
+        return datasets[0] if datasets else None
+    if isinstance(datasets, Mapping):
+        return {name: first_dataset(value) for name, value in datasets.items()}
+    return datasets[0] if np.ndim(datasets) and not is_frame(datasets) else datasets
+
+
 class _Separate(list[Any]):
     """One entry for each dataset. Not a pytree, so that `_pick` can tell it from the user's."""
 
 
 def _read_datasets(model: Family | Model, datasets: Any) -> Any:
-    if hasattr(datasets, "columns"):
+    if is_frame(datasets):
         raise DataError(
             "A data frame could hold a dataset in each row or in each column. "
-            "Pass frame.to_numpy() for rows, or frame.to_numpy().T for columns."
+            "Pass frame.to_numpy() for rows, dict(frame) for columns, or groups of its rows."
         )
-    if isinstance(datasets, Mapping):
-        if isinstance(model, Family):
-            raise DataError("Pass the datasets as a list or an array: list(datasets.values()).")
-        return Sample(as_tree(datasets), None, {})
+    if isinstance(datasets, Mapping) and isinstance(model, Model):
+        return Sample(model.arrays(datasets), None, {})
     is_array = getattr(datasets, "dtype", np.dtype(object)).kind in "biufc"
     if is_array and isinstance(model, Model):
         return Sample(as_array(datasets, "datasets", keep_integers=True), None, {})

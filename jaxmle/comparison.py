@@ -12,7 +12,7 @@ from jaxmle.errors import DataError, FitError, counted, require_known
 from jaxmle.families import Family
 from jaxmle.fitting import fit
 from jaxmle.model import Model
-from jaxmle.request import read_data, read_model
+from jaxmle.request import model_for, read_data
 from jaxmle.result import Fit
 from jaxmle.status import Status
 from jaxmle.tables import Shown, Table
@@ -100,9 +100,9 @@ def compare(
         options: keywords of `fit`. Each model takes the fixed values and bounds that it has.
     """
     require_known(criterion, CRITERIA, "criterion")
-    if isinstance(families, str | Family | Model):
+    if isinstance(families, str | Family | Model | type):
         families = [families]
-    models = list(map(read_model, built_in.BY_NAME if families is None else families))
+    models = [model_for(m, data) for m in (built_in.BY_NAME if families is None else families)]
     if not models:
         raise ValueError("There are no models to compare.")
     by_name = {key: options.pop(key, None) or {} for key in ("fixed", "bounds", "init")}
@@ -128,7 +128,7 @@ def compare(
 
 
 def _names(model: Family | Model) -> list[str]:
-    return [*model.params, *getattr(model, "given", ())]
+    return [*model.params, *model.given]
 
 
 def _labels(models: list[Family | Model]) -> list[str]:

@@ -10,15 +10,16 @@ from typing import TYPE_CHECKING, Any
 import jax
 import numpy as np
 
-from jaxmle.data.arrays import as_array, as_tree, is_traced
+from jaxmle.data.arrays import as_array, is_traced
 from jaxmle.data.rules import Rule, enforce
-from jaxmle.engine.compiled import SOLVERS_KEPT, Effort, arithmetic, is_transformed
+from jaxmle.engine.compiled import SOLVERS_KEPT, Effort
 from jaxmle.engine.task import fixed_rules
 from jaxmle.errors import require_known
 from jaxmle.families.compound import Compound
 from jaxmle.families.everywhere import beside_limits, log_density, log_tail, quantile
 from jaxmle.families.family import Family, Limit
 from jaxmle.model import Model
+from jaxmle.precision import arithmetic, is_transformed
 
 if TYPE_CHECKING:
     from jaxmle.result import Fit
@@ -64,10 +65,16 @@ def by_dataset(fits: Fit, what: str, x: np.ndarray, fixed: Mapping[str, Any]) ->
 def apply(fit: Fit, function: Any, fixed: Mapping[str, Any], *rows: np.ndarray) -> np.ndarray:
     """`function(family, params, *rows)`, for the family that one fit stands for."""
     arrays = np.broadcast_arrays(*rows, *fixed.values())[: len(rows)]
-    [(family, params)] = [part[:2] for part in _parts(fit, arrays[0].shape, fixed) if part[2]]
+    family, params = standing_for(fit, fixed, arrays[0].shape)
     effort = Effort.QUICK if arrays[0].size <= LARGE_BLOCK else Effort.FULL
     with arithmetic():
         return np.asarray(_compiled(function, family, effort)(params, *arrays))
+
+
+def standing_for(fit: Fit, fixed: Mapping[str, Any], shape: Any = ()) -> tuple[Family, Any]:
+    """The family that one fit stands for, and its parameters."""
+    [found] = [part[:2] for part in _parts(fit, shape, fixed) if part[2]]
+    return found
 
 
 def sample(fit: Fit, n: Any, seed: Any, fixed: Mapping[str, Any]) -> Any:
@@ -75,11 +82,12 @@ def sample(fit: Fit, n: Any, seed: Any, fixed: Mapping[str, Any]) -> Any:
     if is_transformed():
         raise TypeError("sample uses NumPy. Under jax.jit or jax.vmap, use quantile(uniforms).")
     if isinstance(fit.model, Model):
-        if fit.model.sample is None or fit.shape:
-            raise TypeError("Sampling a custom model needs one fit, of a Model with sample=.")
+        if fit.shape:
+            raise TypeError("Sampling a custom model needs one fit. Pick one: fits[0].")
+        model, template = fit.model.template(n, fit._task and fit._task.sample.data)
         with arithmetic():
             key = jax.random.key(rng.integers(2**63))
-            return jax.tree.map(np.asarray, fit.model.sample({**fit.params, **fixed}, key, n))
+            return jax.tree.map(np.asarray, model.draw({**fit.params, **fixed}, key, n, template))
 
     def draw(family: Family, params: dict[str, Any], like: np.ndarray) -> Any:
         with np.errstate(divide="ignore", over="ignore"):
@@ -210,6 +218,6 @@ def _custom_log_density(fit: Fit, model: Model, what: str, data: Any, fixed: Any
             "A Model gives only pdf, logpdf and sample, for one fit. For more, subclass jm.Family."
         )
     with arithmetic():
-        data = jax.tree.map(jax.numpy.array, as_tree(data))
+        data = jax.tree.map(jax.numpy.array, model.arrays(data))
         logs = model.log_prob({**fit.params, **fixed}, data)
     return logs if is_traced(logs) else np.asarray(logs)[()]

@@ -1,8 +1,11 @@
 """The exceptions that users catch, and the wording that their messages share."""
 
 import difflib
+import numbers
 from collections.abc import Collection
 from typing import Any
+
+FEW = 10
 
 
 class DataError(ValueError):
@@ -29,6 +32,19 @@ def require_known(name: object, valid: Collection[str], kind: str) -> None:
     raise ValueError(f"Unknown {kind}: {name!r}.{hint} Choose from: {', '.join(valid)}.")
 
 
+def check_count(count: Any, what: str, least: int = 1) -> int:
+    if not isinstance(count, numbers.Real) or not (float(count) >= least and count % 1 == 0):
+        raise ValueError(f"{what} must be a whole number, {least} or more, not {count!r}.")
+    return int(count)  # type: ignore[call-overload]
+
+
 def counted(count: int, noun: str) -> str:
     """'1 step', '2,000 steps'."""
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def listed(items: list[str]) -> str:
+    """'a, b and c', cut short after a few."""
+    if len(items) > FEW + 1:
+        items = [*items[:FEW], f"{len(items) - FEW:,} more"]
+    return " and ".join(filter(None, [", ".join(items[:-1]), *items[-1:]]))

@@ -10,8 +10,9 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 
-from jaxmle.batching import read_batch
-from jaxmle.engine.compiled import Effort, arithmetic, is_transformed, solver
+from jaxmle import minibatch
+from jaxmle.batching import first_dataset, read_batch
+from jaxmle.engine.compiled import Effort, solver
 from jaxmle.engine.implicit import differentiable
 from jaxmle.engine.layout import Layout
 from jaxmle.engine.run import (
@@ -26,12 +27,17 @@ from jaxmle.engine.task import Plan, Task
 from jaxmle.engine.verdict import DEFAULT_TOL
 from jaxmle.errors import DataError, FitError
 from jaxmle.families import Family
+from jaxmle.labels import aligned, named_datasets
 from jaxmle.model import Model
+from jaxmle.precision import arithmetic, is_transformed
 from jaxmle.request import (
+    Request,
     check_options,
     checked,
     make_task,
+    model_for,
     read_data,
+    read_model,
     read_request,
 )
 from jaxmle.result import Fit
@@ -52,6 +58,7 @@ def fit(
     tol: float = DEFAULT_TOL,
     trace: bool = False,
     missing: Literal["raise", "drop"] = "raise",
+    batch_size: int | None = None,
     throw: bool = True,
 ) -> Fit:
     """Find the maximum likelihood estimates for one dataset.
@@ -61,7 +68,7 @@ def fit(
 
     Args:
         model: a family, its name, or a `Model`.
-        data: the values, a `Censored` or a `Binned`; for a `Model`, any pytree of arrays.
+        data: the values, a `Censored` or a `Binned`; for a `Model`, a pytree or a data frame.
         weights: a non-negative frequency for each observation.
         fixed: `{name: value}`, a scalar or one value per observation.
         bounds: `{name: (low, high)}`, within the parameter's own range; None is open.
@@ -73,6 +80,8 @@ def fit(
         tol: the distance left to the maximum at which to stop, in standard errors.
         trace: record each step in `fit.trace`.
         missing: "drop" leaves out rows with NaN, None, NA or a masked value.
+        batch_size: first take `max_steps` steps of the optimizer, by default 1,000 of Adam, each
+            on this many random rows. The fit is then finished on all of them.
         throw: False returns a failed fit, at its last step, instead of raising.
 
     Raises:
@@ -83,26 +92,36 @@ def fit(
     np.float64(0.6)
     """
     transformed = is_transformed()
+    if batch_size is not None:
+        optimizer, max_steps = minibatch.settings(batch_size, optimizer, max_steps, missing)
+    model = model_for(model, data)
     request = read_request(
         model, weights, fixed, bounds, truncate, init, optimizer, max_steps, tol, trace, missing
     )
-    plan = request.plan
-    task = make_task(request, read_data(plan.model, data), request.options)
-    check_options(plan.model, task)
+    plan, sample = request.plan, read_data(model, data, keep_mapped=batch_size is not None)
+    task = make_task(request, sample, request.options)
+    check_options(model, task)
     if transformed:
         return Fit.of(plan, task, _solve_traced(plan, task, batched=False))
 
+    if batch_size is not None:
+        solution = minibatch.run(plan, task, batch_size)
     # The engine checks the data too, and faster. Checking here spares a typo the compilation.
-    if task.sample.length <= SMALL_JOB_VALUES or plan.drop_missing or isinstance(plan.model, Model):
+    elif task.sample.length <= SMALL_JOB_VALUES or plan.drop_missing or isinstance(model, Model):
         solution = run_one(plan._replace(drop_missing=False), checked(plan, task), True)
     else:
         solution = run_one(plan, task)
-    result = Fit.of(plan, task.map_datasets(np.array), solution)
+    result = Fit.of(plan, task.map_datasets(_kept), solution)
     if result.status == Status.INVALID_DATA:
         raise DataError(result.message)
     if throw and not result.converged:
         raise FitError(f"{result.status}: {result.message}", result)
     return result
+
+
+def _kept(array: Any) -> np.ndarray:
+    """A copy that the caller cannot change, but for a mapped file, which may not fit in memory."""
+    return array if isinstance(array, np.memmap) else np.array(array)
 
 
 def fit_many(
@@ -122,18 +141,31 @@ def fit_many(
 ) -> Fit:
     """Fit each of many datasets. Every field of the result has a leading axis of datasets.
 
-    `datasets` has a dataset in each row, or is a list of datasets of any lengths. The
-    keywords are those of `fit`; each value is shared, or has a first axis of datasets. A dataset
-    that is bad or has no maximum gets its status and NaN estimates, and never raises.
+    `datasets` has a dataset in each row, or is a list of datasets of any lengths. It may be a
+    mapping of named datasets or a pandas `groupby`, whose labels the result keeps. The keywords
+    are those of `fit`; each value is shared, or has a first axis of datasets, or their labels. A
+    dataset that is bad or has no maximum gets its status and NaN estimates, and never raises.
 
     >>> fits = fit_many("exponential", [[1, 3], [1, 2, 9], [-1]])
     >>> fits.params["rate"], fits.converged
     (array([0.5 , 0.25,  nan]), array([ True,  True, False]))
     """
-    transformed = is_transformed()
+    model = read_model(model)
+    named = named_datasets(model, datasets)
+    datasets = datasets if named is None else list(named.values())
+    if not model.params:
+        model = model_for(model, first_dataset(datasets))
     request = read_request(
         model, weights, fixed, bounds, truncate, init, optimizer, max_steps, tol, trace, missing
     )
+    if named is None:
+        return _fit_batch(request, datasets)
+    fits = _fit_batch(request._replace(options=aligned(request.options, named)), datasets)
+    return replace(fits, labels=tuple(named))
+
+
+def _fit_batch(request: Request, datasets: Any) -> Fit:
+    transformed = is_transformed()
     plan, tasks = request.plan, read_batch(request, datasets)
     if isinstance(tasks, Task):
         if transformed:

@@ -15,7 +15,7 @@ from jaxmle.data.arrays import as_tree
 from jaxmle.data.rules import enforce
 from jaxmle.data.sample import Sample
 from jaxmle.engine import large
-from jaxmle.engine.compiled import SOLVERS_KEPT, arithmetic, solver_key
+from jaxmle.engine.compiled import SOLVERS_KEPT, solver_key
 from jaxmle.engine.custom import observations
 from jaxmle.engine.layout import Layout
 from jaxmle.engine.newton import newton
@@ -24,8 +24,9 @@ from jaxmle.engine.problem import Problem
 from jaxmle.engine.run import run_one
 from jaxmle.engine.search import Solution
 from jaxmle.engine.task import Plan, Task, data_rules
-from jaxmle.errors import DataError
+from jaxmle.errors import DataError, check_count
 from jaxmle.model import Model
+from jaxmle.precision import arithmetic, is_transformed
 from jaxmle.request import checked
 
 DEFAULT_STEPS = 1_000
@@ -37,7 +38,17 @@ _OPEN: dict[int, Callable[[int], Sample]] = {}
 _KEYS = itertools.count()
 
 
-def run_in_minibatches(plan: Plan, task: Task, batch_size: int) -> Solution:
+def settings(batch_size: Any, optimizer: Any, max_steps: Any, missing: str) -> tuple[Any, Any]:
+    """The optimiser and the number of its steps."""
+    check_count(batch_size, "batch_size")
+    if is_transformed():
+        raise TypeError("batch_size works outside jax.jit, jax.vmap and jax.grad.")
+    if missing == "drop":
+        raise ValueError('batch_size cannot go with missing="drop". Remove those rows first.')
+    return optimizer or optax.adam(0.05), DEFAULT_STEPS if max_steps is None else max_steps
+
+
+def run(plan: Plan, task: Task, batch_size: int) -> Solution:
     """`plan.optimizer` takes `task.max_steps` steps, and the default method goes on from there."""
     model, final = plan.model, Plan.default(plan.model, task.known)
     if isinstance(model, Model):
@@ -223,7 +234,7 @@ def _chunked(model: Model, structure: Any, kinds: Any, per_row: tuple[str, ...])
         ]
         raw = jax.pure_callback(fetch, shapes, place.astype(np.int32))
         leaves = (
-            a[..., 0] > 0 if dtype == bool else lax.bitcast_convert_type(a, dtype)
+            a[..., 0] > 0 if dtype.kind == "b" else lax.bitcast_convert_type(a, dtype)
             for a, (_, dtype) in zip(raw, kinds, strict=True)
         )
         part = structure.unflatten(leaves)

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from typing import TYPE_CHECKING
 
 import jax
 import numpy as np
 
-from jaxmle.errors import counted
+from jaxmle.diagnosis import bad_start
+from jaxmle.errors import FEW, counted, listed
 from jaxmle.families.family import Family, Limit, Obstacle
 from jaxmle.families.mixing import Mixture
 from jaxmle.status import Status
@@ -16,6 +18,8 @@ from jaxmle.tables import Table, digits, number
 
 if TYPE_CHECKING:
     from jaxmle.result import Fit
+
+MOST_ROWS = 100
 
 
 def summary(fit: Fit) -> Table:
@@ -29,7 +33,8 @@ def message(fit: Fit) -> str:
     fit = jax.tree.map(np.asarray, fit)
     solution, steps = fit._solution, counted(fit.steps, "step")
     named = [index for index, way in enumerate(solution.heading) if way]
-    names = _listed([fit.free[index] for index in named])
+    free = fit.free
+    names = listed([free[index] for index in named])
     ending = fit._ending
     if isinstance(ending, Obstacle) and fit.status != Status.INVALID_DATA:
         return (fit.status == Status.NO_MAXIMUM and _degeneracy(fit)) or ending.reason
@@ -37,11 +42,11 @@ def message(fit: Fit) -> str:
         case Status.CONVERGED:
             return f"The maximum was verified {f'after {steps}' if fit.steps else 'directly'}."
         case Status.BOUNDARY:
-            limits = _listed([f"{fit.free[i]} = {solution.theta[i]:g}" for i in named])
+            limits = listed([f"{free[i]} = {solution.theta[i]:g}" for i in named])
             return f"The maximum lies at the limit {limits}, where {_in_the_limit(fit)}."
         case Status.NO_MAXIMUM:
             ways = {-1: "falls", 1: "rises"}
-            moves = _listed([f"{fit.free[i]} {ways[solution.heading[i]]}" for i in named])
+            moves = listed([f"{free[i]} {ways[solution.heading[i]]}" for i in named])
             return (
                 _degeneracy(fit)
                 or f"The likelihood keeps climbing{f' as {moves}' * bool(moves)}.{_remedy(fit)}"
@@ -62,7 +67,7 @@ def _in_the_limit(fit: Fit) -> str:
     if fit.limit is None or not isinstance(ending, Limit):
         return "there is no standard error"
     family, params = fit.limit
-    values = _listed([f"{name} = {params[name]:.6g}" for name in ending.extra])
+    values = listed([f"{name} = {params[name]:.6g}" for name in ending.extra])
     becomes = f"the {fit.model.name} becomes the {family.name}" + f" with {values}" * bool(values)
     beyond = ". No regular maximum was found, and past this limit the likelihood is unbounded"
     return becomes + beyond * ending.last_resort
@@ -71,10 +76,7 @@ def _in_the_limit(fit: Fit) -> str:
 def _why_not_converged(fit: Fit, steps: str) -> str:
     distance = float(fit._solution.distance)
     if math.isnan(distance) and not fit.steps:
-        return (
-            "The log likelihood or its derivatives are not finite at the start. "
-            "Pass init= with values under which every observation is possible."
-        )
+        return bad_start(fit)
     if math.isnan(distance):
         return f"The optimiser diverged after {steps}. Lower its learning rate, or use the default."
     doubt = " Truncated data may have no maximum in this family: then fix or bound a parameter."
@@ -151,14 +153,18 @@ def _complaint(fit: Fit) -> str:
 def _single_summary(fit: Fit) -> Table:
     rows = [["", "estimate", "std. error"]]
     for name, values in fit.params.items():
-        errors = np.asarray(fit.se[name])
-        for index, value in np.ndenumerate(np.asarray(values)):
+        errors = np.asarray(fit.se[name] if fit._has_cov else values * np.nan)
+        shown = MOST_ROWS if np.size(values) <= MOST_ROWS else FEW
+        for index, value in itertools.islice(np.ndenumerate(np.asarray(values)), shown):
             error = "fixed" if name in fit._fixed else number(errors[index])
             label = name + (str(list(index)) if index else "")
             rows.append([label, digits(value, errors[index]), error])
+        if np.size(values) > shown:
+            rows.append([f"and {np.size(values) - shown:,} more", "", ""])
     notes = [
         f"log likelihood {fit.loglik:.4f}, AIC {fit.aic:.2f}, BIC {fit.bic:.2f}",
         f"{fit.status}: {fit.message}",
+        *["The standard errors are worked out when fit.se is first read."] * (not fit._has_cov),
     ]
     return Table(f"{fit.model.name} fit to {counted(fit.n_obs, 'observation')}", rows, notes)
 
@@ -173,8 +179,8 @@ def _batch_summary(fits: Fit) -> Table:
         [name, *(digits(value, high - low) for value in (low, median, high))]
         for name, (low, median, high) in zip(fits.free, quantiles.tolist(), strict=True)
     ]
-    return Table(title, [["", "5%", "median", "95%"], *rows])
-
-
-def _listed(items: list[str]) -> str:
-    return " and ".join(filter(None, [", ".join(items[:-1]), *items[-1:]]))
+    return Table(
+        title,
+        [["", "5%", "median", "95%"], *rows[:MOST_ROWS]],
+        [f"and {len(rows) - MOST_ROWS:,} more"] * (len(rows) > MOST_ROWS),
+    )

@@ -9,13 +9,12 @@ import jax
 import numpy as np
 import optax
 
-from jaxmle import families
+from jaxmle import families, interop
 from jaxmle.constraints import Constraint
-from jaxmle.data.arrays import as_array, as_tree, as_vector, is_traced, namespace
+from jaxmle.data.arrays import as_array, as_vector, is_traced, namespace
 from jaxmle.data.censored import Binned, Censored
 from jaxmle.data.rules import enforce
 from jaxmle.data.sample import WINDOW_ENDS, Sample
-from jaxmle.engine.compiled import arithmetic
 from jaxmle.engine.custom import observations
 from jaxmle.engine.newton import newton
 from jaxmle.engine.task import (
@@ -30,6 +29,7 @@ from jaxmle.engine.task import (
 from jaxmle.errors import DataError, counted, require_known
 from jaxmle.families import Family
 from jaxmle.model import Model
+from jaxmle.precision import arithmetic
 
 MOST_TRACED_STEPS = 1_000_000
 _NEEDS_TAILS = (
@@ -58,7 +58,7 @@ class Request(NamedTuple):
 
 
 def read_request(
-    model: str | Family | Model,
+    model: Family | Model,
     weights: Any,
     fixed: Mapping[str, Any] | None,
     bounds: Mapping[str, Any] | None,
@@ -71,7 +71,6 @@ def read_request(
     missing: str,
 ) -> Request:
     """Check everything that does not depend on the data."""
-    model = read_model(model)
     options = _read_options(model, weights, fixed, bounds, truncate, init)
     require_known(missing, ("raise", "drop"), "choice for missing")
     if optimizer is not None and not isinstance(optimizer, optax.GradientTransformation):
@@ -98,6 +97,8 @@ def read_request(
 def read_model(model: str | Family | Model) -> Family | Model:
     if isinstance(model, str):
         return families.get(model)
+    if interop.is_numpyro_distribution(model):
+        return interop.from_numpyro(model)
     if not isinstance(model, Family | Model):
         found = f"the class {model.__name__}" if isinstance(model, type) else type(model).__name__
         raise TypeError(f"The model must be a family, its name or a jm.Model, not {found}.")
@@ -106,13 +107,17 @@ def read_model(model: str | Family | Model) -> Family | Model:
     return model
 
 
+def model_for(model: Any, data: Any) -> Family | Model:
+    model = read_model(model)
+    return model.for_data(data) if isinstance(model, Model) else model
+
+
 def _read_options(
     model: Family | Model, weights: Any, fixed: Any, bounds: Any, truncate: Any, init: Any
 ) -> Options:
-    given = model.given if isinstance(model, Family) else ()
-    fixed = _by_name(fixed, "fixed", [*model.params, *given])
+    fixed = _by_name(fixed, "fixed", [*model.params, *model.given])
     bounds, init = _by_name(bounds, "bounds", model.params), _by_name(init, "init", model.params)
-    for name in given:
+    for name in model.given:
         if name not in fixed:
             raise ValueError(f"The {model.name} family needs {name}: pass fixed={{{name!r}: ...}}.")
     for name in fixed.keys() & (bounds.keys() | init.keys()):
@@ -161,7 +166,9 @@ def _by_name(values: Any, option: str, names: Any) -> dict[str, Any]:
     return dict(values)
 
 
-def read_data(model: Family | Model, data: Any, read: Any = as_vector) -> Sample:
+def read_data(
+    model: Family | Model, data: Any, read: Any = as_vector, keep_mapped: bool = False
+) -> Sample:
     """One dataset, as arrays. For a batch, `read` is what checks the shape of a family's."""
     if isinstance(data, Censored | Binned):
         if isinstance(model, Model):
@@ -169,7 +176,9 @@ def read_data(model: Family | Model, data: Any, read: Any = as_vector) -> Sample
         sample = jax.tree.map(lambda array: read(array, "data"), data.sample())
     else:
         sample = Sample(
-            read(data, "data") if isinstance(model, Family) else as_tree(data), None, {}
+            read(data, "data") if isinstance(model, Family) else model.arrays(data, keep_mapped),
+            None,
+            {},
         )
     leaves = jax.tree.leaves(sample.data)
     if not any(leaf.size for leaf in leaves if leaf.ndim or len(leaves) == 1):

@@ -10,28 +10,23 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from jaxmle import distribution, families, report
+from jaxmle import distribution, report, storage
 from jaxmle.data.arrays import is_traced
-from jaxmle.data.sample import Sample
 from jaxmle.engine.layout import Layout
 from jaxmle.engine.run import blank_solutions
 from jaxmle.engine.search import Solution
-from jaxmle.engine.task import Plan, Task
-from jaxmle.families.compound import Compound
+from jaxmle.engine.task import Plan, Separate, Task
+from jaxmle.errors import require_known
 from jaxmle.families.family import Family, Limit, Obstacle
-from jaxmle.families.inflation import ZeroInflated
-from jaxmle.families.mixing import Mixture
 from jaxmle.inference import bootstrap, goodness, quantities, sandwich, sensitivity, uncertainty
-from jaxmle.inference.asking import NO_DATA, settled
+from jaxmle.inference.asking import on_host, settled, task_of
 from jaxmle.inference.intervals import Estimate
 from jaxmle.inference.uncertainty import Method
+from jaxmle.interop import records, scipy_stats
 from jaxmle.model import Model, Params
 from jaxmle.request import check_options, checked
 from jaxmle.status import Status
 from jaxmle.tables import Shown, Table
-
-PICKLE_FORMAT = 3
-_COMPOUNDS: dict[str, type[Compound]] = {"mixture": Mixture, "zero_inflated": ZeroInflated}
 
 
 class Trace(NamedTuple):
@@ -41,13 +36,6 @@ class Trace(NamedTuple):
     loglik: Any
     grad_norm: Any
     """The gradient's length in standard errors, which is the distance left to the maximum."""
-
-
-@dataclass(frozen=True, eq=False)
-class _Separate:
-    """The tasks of datasets that do not stack, or why each could not be read. Opaque to JAX."""
-
-    tasks: Sequence[Task | str]
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -60,10 +48,12 @@ class Fit(Shown):
     model: Family | Model
     _free: tuple[str, ...]
     _drop_missing: bool
-    _separate: _Separate | None
+    _separate: Separate | None
     _solution: Solution
     _fixed: dict[str, Any]
     _task: Task | None
+    labels: tuple[Any, ...] | None = None
+    """The name of each dataset of a batch, if they had names."""
 
     @staticmethod
     def of(plan: Plan, task: Task, solution: Solution) -> Fit:
@@ -87,7 +77,7 @@ class Fit(Shown):
             for name, value in (usable[0].fixed.items() if usable else ())
             if all(name in task.fixed for task in usable)
         }
-        separate = None if is_traced(solution) else _Separate(tasks)
+        separate = None if is_traced(solution) else Separate(tasks)
         free = tuple(layout.free)
         return Fit(plan.model, free, plan.drop_missing, separate, solution, fixed, None)._locked()
 
@@ -292,6 +282,18 @@ class Fit(Shown):
             settled(self, "goodness_of_fit", one=True), statistic, replicates, seed
         )
 
+    def to_frame(self) -> Any:
+        """A pandas frame, with a row for each number of one fit, or each dataset of a batch."""
+        return records.to_frame(on_host(self, "to_frame"))
+
+    def to_dict(self) -> dict[str, Any]:
+        """The results as valid JSON values: NaN is None, and infinity the text "Infinity"."""
+        return records.to_dict(on_host(self, "to_dict"))
+
+    def to_scipy(self, **fixed: Any) -> Any:
+        """The same distribution, as a frozen one of `scipy.stats`."""
+        return scipy_stats.frozen(settled(self, "to_scipy", one=True), fixed)
+
     @property
     def shape(self) -> tuple[int, ...]:
         """() for one fit; the leading axes of a batch."""
@@ -308,67 +310,46 @@ class Fit(Shown):
     def __iter__(self) -> Iterator[Fit]:
         return (self[index] for index in range(len(self)))
 
+    @property
+    def by_label(self) -> dict[Any, Fit]:
+        """Each fit of a batch of named datasets. Unlike an index, it takes an integer as a label."""
+        if self.labels is None:
+            raise TypeError("These datasets have no labels. Pass fit_many a mapping, or groups.")
+        return dict(zip(self.labels, self, strict=True))
+
     def __getitem__(self, index: Any) -> Fit:
-        """One fit of a batch, or a smaller batch by a slice, a mask or a list of positions."""
+        """One fit of a batch by its position or name, or several by a slice, mask or positions."""
         count = len(self)
+        if isinstance(index, str):
+            require_known(index, list(map(str, self.labels or ())), "dataset")
+            index = list(map(str, self.labels or ())).index(index)
         if not is_traced(index):  # JAX would clamp a position that is out of range
             index = range(count)[index] if isinstance(index, int) else np.arange(count)[index]
         picked: Fit = jax.tree.map(lambda array: array[index], self)
+        if self.labels is not None and len(self.shape) == 1:
+            is_batch = np.ndim(index) == 1 and not is_traced(index)
+            picked = replace(
+                picked, labels=tuple(self.labels[i] for i in index) if is_batch else None
+            )
         if self._separate is None:
             return picked._locked()
         tasks = self._separate.tasks
         if np.ndim(index):
-            return replace(picked, _separate=_Separate([tasks[i] for i in index]))._locked()
+            return replace(picked, _separate=Separate([tasks[i] for i in index]))._locked()
         task = tasks[index]
         if isinstance(task, str):
-            return replace(picked, _separate=_Separate([task]))
+            return replace(picked, _separate=Separate([task]))
         return replace(picked, _separate=None, _fixed=task.fixed, _task=task)._locked()
 
     def _table(self) -> Table:
         return Table(f"Fit({self.model.name}, traced)") if is_traced(self) else report.summary(self)
 
     def __getstate__(self) -> dict[str, Any]:
-        """Built-in containers and NumPy arrays only, so that the format outlives this layout."""
-
-        def plain(task: Task | str | None) -> Any:
-            if not isinstance(task, Task):
-                return task
-            fields = task._asdict() | {"sample": task.sample._asdict()}
-            return {name: value for name, value in fields.items() if name != "query"}
-
-        fit: Fit = jax.tree.map(np.asarray, self)
-        return {
-            "format": PICKLE_FORMAT,
-            "model": _stored(self.model),
-            "free": self._free,
-            "drop_missing": self._drop_missing,
-            "separate": self._separate and [plain(task) for task in self._separate.tasks],
-            "solution": fit._solution._asdict(),
-            "fixed": fit._fixed,
-            "task": plain(fit._task),
-        }
+        return storage.state_of(self)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        def task(plain: Any) -> Any:
-            if not isinstance(plain, dict):
-                return plain
-            return Task(**plain)._replace(sample=Sample(**plain["sample"]))
-
-        if state["format"] > PICKLE_FORMAT:
-            raise ValueError(
-                "This fit was stored by a later release of jaxmle: upgrade to open it."
-            )
-        separate = state["separate"]
-        restored = Fit(
-            _restored(state["model"]),
-            state["free"],
-            state["drop_missing"],
-            None if separate is None else _Separate([task(plain) for plain in separate]),
-            Solution(**state["solution"]),
-            state["fixed"],
-            task(state["task"]),
-        )
-        vars(self).update(vars(restored._locked()))
+        vars(self).update(storage.fields_from(state))
+        self._locked()
 
     @property
     def _layout(self) -> Layout:
@@ -385,10 +366,9 @@ class Fit(Shown):
 
     def _checked_task(self) -> Task:
         """What one fit was fitted to, less the rows that did not count. Raises if it was bad."""
-        if self._task is None:
-            raise ValueError(NO_DATA)
-        check_options(self.model, self._task)
-        return checked(Plan(self.model, None, self._drop_missing), self._task)
+        task = task_of(self)
+        check_options(self.model, task)
+        return checked(Plan(self.model, None, self._drop_missing), task)
 
     def _in_order(self, values: dict[str, Any]) -> dict[str, Any]:
         return {name: values[name][()] for name in [*self.model.params, *values] if name in values}
@@ -400,22 +380,8 @@ class Fit(Shown):
         return self
 
 
-def _stored(model: Family | Model) -> Any:
-    """A built-in family by its name, and a compound one as its kind and arguments."""
-    for kind, compound in _COMPOUNDS.items():
-        if type(model) is compound:
-            return kind, _stored(model.family), *model.recipe[1:]
-    return model.name if families.BY_NAME.get(model.name) == model else model
-
-
-def _restored(stored: Any) -> Any:
-    if isinstance(stored, tuple):
-        return _COMPOUNDS[stored[0]](_restored(stored[1]), *stored[2:])
-    return families.get(stored) if isinstance(stored, str) else stored
-
-
 jax.tree_util.register_dataclass(
     Fit,
     data_fields=["_solution", "_fixed", "_task"],
-    meta_fields=["model", "_free", "_drop_missing", "_separate"],
+    meta_fields=["model", "_free", "_drop_missing", "_separate", "labels"],
 )

@@ -7,23 +7,23 @@ from typing import Any, Literal
 import jax
 import numpy as np
 
-from jaxmle.batching import read_batch
+from jaxmle.batching import first_dataset, read_batch
 from jaxmle.data.arrays import as_array
 from jaxmle.data.rules import enforce
-from jaxmle.engine.compiled import arithmetic
 from jaxmle.engine.information import information
 from jaxmle.engine.layout import Layout
 from jaxmle.engine.run import run_stacked
 from jaxmle.engine.task import Task, fixed_rules
-from jaxmle.errors import require_known
+from jaxmle.errors import check_count, require_known
 from jaxmle.families import Family
 from jaxmle.families.mixing import LOCATIONS, Mixture
 from jaxmle.fitting import fit_many
 from jaxmle.inference import drawing, intervals, quantities, windows
 from jaxmle.inference.asking import stacked
-from jaxmle.inference.streaming import check_count, check_memory, seeded, streamed
+from jaxmle.inference.streaming import check_memory, seeded, streamed
 from jaxmle.inference.uncertainty import METHODS
 from jaxmle.model import Model
+from jaxmle.precision import arithmetic
 from jaxmle.request import read_model, read_request, shape_of
 from jaxmle.result import Fit
 from jaxmle.study import Study
@@ -39,6 +39,7 @@ def simulate(
     replicates: int = 1000,
     seed: Any = 0,
     *,
+    data: Mapping[str, Any] | None = None,
     fit: str | Family | Model | None = None,
     truth: Mapping[str, Any] | None = None,
     observe: Callable[[Any, np.random.Generator], Any] | None = None,
@@ -51,11 +52,12 @@ def simulate(
     """Draw datasets from known parameters, fit each, and summarise the estimates.
 
     Args:
-        model: what to draw from: a family, its name, or a `Model` with `sample=`.
+        model: what to draw from: a family, its name, a `Model` with `sample=` or a NumPyro program.
         params: a value for each of its parameters, and for a binomial's `trials`.
         n: the size of a dataset, or a list of sizes.
         replicates: how many datasets of each size.
         seed: an integer or a NumPy generator; None draws afresh.
+        data: for a NumPyro program, the arguments that are not drawn, such as covariates.
         fit: another model to fit.
         truth: what the other model's estimates are to be measured against.
         observe: `observe(values, rng)` turns a stack of datasets into what is seen of them, such
@@ -66,10 +68,18 @@ def simulate(
         chunk: how many datasets to fit at once. It does not affect the draws.
         options: keywords of `fit_many`, which all datasets share.
     """
-    source = read_model(model)
-    fitted = source if fit is None else read_model(fit)
     count = check_count(replicates, "replicates")
     sizes = [check_count(size, "n") for size in np.ravel(n).tolist() or [n]]
+    source = read_model(model)
+    if isinstance(source, Model):
+        source = source.template(sizes[0], data)[0]
+    elif data is not None:
+        raise TypeError("data= is for the covariates of a NumPyro program.")
+    known = Fit.at(source, _read_params(source, params))
+    draws = _Draws(known, truncate, observe, data)
+    fitted = source if fit is None else read_model(fit)
+    if isinstance(fitted, Model) and not fitted.params:
+        fitted = fitted.for_data(first_dataset(draws.random(sizes[0])(np.random.default_rng(0), 1)))
     chunk = None if chunk is None else check_count(chunk, "chunk")
     intervals.check_level(level)
     require_known(method or "profile", METHODS, "method")
@@ -77,17 +87,16 @@ def simulate(
         count * len(sizes), Layout.of(fitted, {}).size, max(sizes) * min(chunk or 1, count)
     )
 
-    known = Fit.at(source, _read_params(source, params))
-    given = {k: known.params[k] for k in getattr(fitted, "given", ()) if k in known.params}
+    given = {k: known.params[k] for k in fitted.given if k in known.params}
     fixed = given | dict(options.get("fixed") or {})
     options |= {"fixed": fixed, "truncate": truncate}
-    layout, draws = Layout.of(fitted, fixed), _Draws(known, truncate, observe)
+    layout = Layout.of(fitted, fixed)
     theta = _targets(layout, known.params if fitted == source else {}, truth or {})
     is_right = fitted == source and all(np.all(known.params.get(k) == fixed[k]) for k in fixed)
     is_kept = observe is None and np.ndim(n) == 0 and count * sizes[0] <= MOST_KEPT_VALUES
 
-    def work(data: Any) -> tuple[Fit, np.ndarray]:
-        fits = fit_many(fitted, data, **options)
+    def work(stack: Any) -> tuple[Fit, np.ndarray]:
+        fits = fit_many(fitted, stack, **options)
         covered = _covered(fits, theta, level, method)
         return (fits if is_kept else replace(fits, _task=None)), covered
 
@@ -126,7 +135,7 @@ def _targets(layout: Layout, known: Mapping[str, Any], truth: Mapping[str, Any])
 
 
 def _read_params(model: Family | Model, params: Mapping[str, Any]) -> dict[str, Any]:
-    names = [*model.params, *getattr(model, "given", ())]
+    names = [*model.params, *model.given]
     if not isinstance(params, Mapping):
         raise TypeError(f"params must map each of {', '.join(names)} to its value.")
     for name in params:
@@ -163,7 +172,8 @@ def _read_params(model: Family | Model, params: Mapping[str, Any]) -> dict[str, 
 class _Draws:
     """Stacks of datasets, as they are observed."""
 
-    def __init__(self, known: Fit, truncate: Any, observe: Any) -> None:
+    def __init__(self, known: Fit, truncate: Any, observe: Any, data: Any) -> None:
+        self.data = data
         low, high = truncate or (None, None)
         self.low, self.high = (
             -np.inf if low is None else float(low),
@@ -180,7 +190,9 @@ class _Draws:
         def draw(rng: np.random.Generator, count: int) -> Any:
             known = self.known
             if isinstance(known.model, Model):
-                values = drawing.custom_datasets(known.model, stacked(known.params, count), rng, n)
+                values = drawing.custom_datasets(
+                    known.model, stacked(known.params, count), rng, n, self.data
+                )
             else:
                 values = windows.values(known, (count, n), rng, self.window, {})
             return self.observe(values, rng)

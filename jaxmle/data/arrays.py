@@ -1,5 +1,6 @@
 """Numbers as users hold them, turned into float64 arrays. Missing values become NaN."""
 
+import datetime
 import numbers
 from collections.abc import Iterator, Mapping, Set
 from typing import Any
@@ -13,6 +14,15 @@ from jaxmle.errors import DataError
 
 # pandas is optional, so its markers are known by name.
 MISSING_MARKERS = ("NoneType", "NAType", "MaskedConstant")
+_TIMES = (
+    "Convert them to numbers in a unit of your choice, as in "
+    "(end - start) / np.timedelta64(1, 'D')."
+)
+_TEXT = (
+    "Convert text to numbers first, as pandas.to_numeric does, or categories to codes, as "
+    "pandas.factorize does. Mark what is missing as NaN."
+)
+_TIME_TYPES = datetime.date, datetime.time, datetime.timedelta, np.datetime64, np.timedelta64
 _COMPLEX = "Fit the real part, or the modulus."
 
 
@@ -58,7 +68,7 @@ def as_vector(values: Any, what: str) -> Any:
     return array.reshape(-1)
 
 
-def as_tree(data: Any) -> Any:
+def as_tree(data: Any, keep_mapped: bool = False) -> Any:
     """A custom model's data: an array, or a pytree of them. A sequence of numbers is an array."""
 
     def is_array(node: Any) -> bool:
@@ -68,11 +78,12 @@ def as_tree(data: Any) -> Any:
             return True
         return not any(isinstance(item, Mapping) or np.ndim(item) for item in node[:1] + node[-1:])
 
-    return jax.tree.map_with_path(
-        lambda path, leaf: as_array(leaf, "data" + jax.tree_util.keystr(path), keep_integers=True),
-        data,
-        is_leaf=is_array,
-    )
+    def read(path: Any, leaf: Any) -> Any:
+        if keep_mapped and isinstance(leaf, np.memmap):
+            return leaf
+        return as_array(leaf, "data" + jax.tree_util.keystr(path), keep_integers=True)
+
+    return jax.tree.map_with_path(read, data, is_leaf=is_array)
 
 
 def _concrete(values: Any, what: str) -> Any:
@@ -90,10 +101,7 @@ def _concrete(values: Any, what: str) -> Any:
             f"The {what} has rows of unequal lengths. Use fit_many to fit several datasets."
         ) from error
     if array.dtype.kind in "mM":
-        raise DataError(
-            f"Found dates or durations in the {what}. Convert them to numbers in a unit of your "
-            "choice, as in (end - start) / np.timedelta64(1, 'D')."
-        )
+        raise DataError(f"Found dates or durations in the {what}. {_TIMES}")
     if array.dtype.kind == "c":
         imaginary = array.imag != 0
         enforce([Rule(imaginary | ~imaginary.any(), "complex", _COMPLEX, what)], {what: array})
@@ -110,13 +118,18 @@ def _from_objects(items: np.ndarray, what: str) -> np.ndarray:
     text = each(lambda item: isinstance(item, str | bytes))
     imaginary = each(lambda item: isinstance(item, complex | np.complexfloating))
     number = each(lambda item: isinstance(item, numbers.Number | np.bool_ | jax.Array))
-    duration = each(lambda item: isinstance(item, np.timedelta64))
+    if each(lambda item: isinstance(item, _TIME_TYPES) or hasattr(item, "to_timestamp")).any():
+        raise DataError(f"Found dates or durations in the {what}. {_TIMES}")
     rules = [
-        Rule(text, "text", "Convert text to numbers first, and mark what is missing as NaN.", what),
+        Rule(text, "text", _TEXT, what),
         Rule(imaginary, "complex", _COMPLEX, what),
-        Rule(duration | ~(missing | number), "non-numeric", "Convert them to numbers first.", what),
+        Rule(~(missing | number), "non-numeric", "Convert them to numbers first.", what),
     ]
     enforce(rules, {what: items})
+    if items.size and each(lambda item: isinstance(item, numbers.Integral | np.bool_)).all():
+        whole = np.array(items.tolist())  # they may be indices or a mask
+        if whole.dtype.kind in "biu":
+            return whole
     try:
         return np.where(missing, np.nan, items).astype(np.float64)
     except OverflowError as error:

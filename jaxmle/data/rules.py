@@ -19,6 +19,8 @@ class Rule(NamedTuple):
     adjective: str
     advice: str
     what: str = "data"
+    values: Any = None
+    """What to quote from, if not the array of that name."""
 
 
 def finite_values(values: Any, what: str) -> Iterator[Rule]:
@@ -31,12 +33,12 @@ def enforce(rules: Iterable[Rule], arrays: Mapping[str, Any], rows: Any = None) 
 
     `rows` gives each row's position in the user's data, when some were left out.
     """
-    for broken, adjective, advice, what in rules:
+    for broken, adjective, advice, what, values in rules:
         count = int(np.count_nonzero(broken))
         if not count:
             continue
         index = np.unravel_index(np.argmax(broken), np.shape(broken))
-        value = np.broadcast_to(arrays[what], np.shape(broken))[index]
+        value = np.broadcast_to(arrays[what] if values is None else values, np.shape(broken))[index]
         value = value.item() if isinstance(value, np.generic) else value
         if index and rows is not None and len(broken) == len(rows):
             index = (rows[index[0]], *index[1:])

@@ -11,6 +11,10 @@ import numpy as np
 WINDOW_ENDS = ("low ends of truncate", "high ends of truncate")
 
 
+def named_leaves(data: Any) -> dict[str, Any]:
+    return {"data" + jax.tree_util.keystr(path): a for path, a in jax.tree.leaves_with_path(data)}
+
+
 class Sample(NamedTuple):
     """One dataset. Its methods work on NumPy and JAX arrays alike."""
 
@@ -42,9 +46,11 @@ class Sample(NamedTuple):
 
     def named(self) -> dict[str, Any]:
         """The data, fixed values and weights, by the names that messages give them."""
-        leaves = jax.tree.leaves_with_path(self.data)
-        arrays = {"data" + jax.tree_util.keystr(path): leaf for path, leaf in leaves}
-        return arrays | self.per_row | ({} if self.weights is None else {"weights": self.weights})
+        return (
+            named_leaves(self.data)
+            | self.per_row
+            | ({} if self.weights is None else {"weights": self.weights})
+        )
 
     def quoted(self) -> dict[str, Any]:
         """What messages quote: for a censored row, both of its ends."""

@@ -1,18 +1,16 @@
-"""The compiled solvers, kept for reuse, and the settings that they run under."""
+"""The compiled solvers, kept for reuse."""
 
-import contextlib
 import enum
 import functools
 import gc
 import sys
 import types
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 import jax
-from jax.extend.core import get_opaque_trace_state
 
 from jaxmle.engine.search import Solution
 from jaxmle.engine.solve import solve, solve_chunks
@@ -54,31 +52,6 @@ class Effort(enum.Enum):
             else:
                 return options
         return None
-
-
-@contextlib.contextmanager
-def arithmetic() -> Iterator[None]:
-    """float64 and NumPy's rules, for this thread and this block only."""
-    with (
-        jax.enable_x64(True),
-        jax.numpy_rank_promotion("allow"),
-        jax.numpy_dtype_promotion("standard"),
-        jax.debug_nans(False),  # NaN is how a failed fit is marked
-    ):
-        yield
-
-
-def is_transformed() -> bool:
-    """Is this call under the user's `jit`, `vmap` or `grad`? If so, it needs their float64."""
-    with jax.core.eval_context():
-        plain = get_opaque_trace_state()
-    transformed = get_opaque_trace_state() != plain
-    if transformed and not jax.enable_x64.value:
-        raise RuntimeError(
-            "jaxmle works in float64. To call it under jax.jit, jax.vmap or jax.grad, add this "
-            'line before making any array: jax.config.update("jax_enable_x64", True)'
-        )
-    return transformed
 
 
 def solver(

@@ -34,6 +34,8 @@ def pose_custom(model: Model, plan: Plan, task: Task) -> Posed:
         missing = task.sample.missing(length)
         task = task._replace(sample=task.sample.without(missing).filled(~missing))
     data, weights = task.sample.data, task.sample.weights
+    if (is_counted := model.counted(data)) is not None:
+        weights = is_counted * (1.0 if weights is None else weights)
     counts = Rows(jnp.zeros(length or task.sample.length), weights)
 
     def rows(theta: Array) -> Array:

@@ -14,12 +14,13 @@ import numpy as np
 
 from jaxmle.data.parts import merged, split
 from jaxmle.data.sample import Sample
-from jaxmle.engine.compiled import Effort, arithmetic, solver
+from jaxmle.engine.compiled import Effort, solver
 from jaxmle.engine.layout import Layout
 from jaxmle.engine.search import Solution
 from jaxmle.engine.task import Plan, Task, needs_parts
 from jaxmle.families.family import Family
 from jaxmle.families.mixing import Mixture
+from jaxmle.precision import arithmetic
 from jaxmle.status import Status
 
 # One call solves a block of datasets, a chunk at a time. On a CPU a chunk should stay in the cache,

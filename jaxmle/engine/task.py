@@ -1,6 +1,7 @@
 """A request to fit, split into what is compiled in and what is passed as arrays."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import jax
@@ -88,6 +89,13 @@ class Task(NamedTuple):
         return jax.tree.map(function, *tasks)._replace(tol=self.tol, max_steps=self.max_steps)
 
 
+@dataclass(frozen=True, eq=False)
+class Separate:
+    """The tasks of datasets that do not stack, or why each could not be read. Opaque to JAX."""
+
+    tasks: Sequence[Task | str]
+
+
 def has_closed_form(model: Family | Model) -> bool:
     return isinstance(model, Family) and model.closed_form
 
@@ -109,12 +117,14 @@ def unused_rows(model: Family | Model, sample: Sample, drop_missing: bool) -> np
 def data_rules(model: Family | Model, task: Task) -> Iterator[Rule]:
     """What the rows must satisfy."""
     sample, exact = task.sample, _exact_values(task.sample)
-    for what, values in sample.named().items():
-        yield from finite_values(exact if what == "data" else values, what)
+    yield from (
+        model.rules(sample.data) if isinstance(model, Model) else finite_values(exact, "data")
+    )
+    for what, values in sample._replace(data=None).named().items():
+        yield from finite_values(values, what)
     if sample.weights is not None:
         yield Rule(sample.weights < 0, "negative", "Weights and counts are frequencies.", "weights")
-    given = model.given if isinstance(model, Family) else ()
-    yield from fixed_rules(model, sample.per_row | {name: task.known[name] for name in given})
+    yield from fixed_rules(model, sample.per_row | {name: task.known[name] for name in model.given})
     if isinstance(model, Family):
         yield from _family_rules(model, task, exact)
 

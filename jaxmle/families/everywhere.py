@@ -17,7 +17,8 @@ if TYPE_CHECKING:
     from jaxmle.families.family import Family
 
 
-def log_density(family: Family, params: Params, x: Array) -> Array:
+def log_density(family: Family, params: Params, x: Array, at_ends: bool = True) -> Array:
+    """Without `at_ends`, which costs four more evaluations, it may be NaN on an end."""
     (low, high), x = family.ends(params), family.fold(params, x)
     value = family.log_prob(params, x)
     outside = (x < low) | (x > high) | jnp.isinf(x)
@@ -25,7 +26,9 @@ def log_density(family: Family, params: Params, x: Array) -> Array:
         outside |= x != jnp.floor(x)
     else:
         # Between the ends, a formula fails only by overflowing where the density vanishes.
-        ends = [_beside(family, params, low, 1), _beside(family, params, high, -1)]
+        ends = [
+            _beside(family, params, *end) if at_ends else value for end in [(low, 1), (high, -1)]
+        ]
         value = jnp.where(
             jnp.isnan(value), jnp.select([x == low, x == high], ends, -jnp.inf), value
         )

@@ -13,6 +13,7 @@ from jaxmle.constraints import Constraint
 from jaxmle.data.parts import Domain
 from jaxmle.data.rows import Rows
 from jaxmle.data.rules import Rule, counts, within
+from jaxmle.families import pieces
 from jaxmle.families.intervals import log_between
 from jaxmle.model import Params
 from jaxmle.special import Pair
@@ -103,6 +104,16 @@ class Family(abc.ABC):
             f"The {self.name} family needs a log_tails method for its cdf, quantiles and samples, "
             "and for censored or truncated data."
         )
+
+    def logpdf(self, x: Any, **params: Any) -> Any:
+        """The log density or mass at any x, for use in a likelihood of your own."""
+        return pieces.evaluate(self, pieces.density, x, params)
+
+    def logcdf(self, x: Any, **params: Any) -> Any:
+        return pieces.evaluate(self, pieces.lower_tail, x, params)
+
+    def logsf(self, x: Any, **params: Any) -> Any:
+        return pieces.evaluate(self, pieces.upper_tail, x, params)
 
     def log_between(self, params: Params, lower: Array, upper: Array | None) -> Array:
         """log P(lower < X <= upper), for vectors of ends. An `upper` of None is open."""

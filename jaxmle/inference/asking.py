@@ -8,10 +8,11 @@ from typing import TYPE_CHECKING, Any
 import jax
 import numpy as np
 
-from jaxmle.data.arrays import is_traced
+from jaxmle.data.arrays import as_tree, is_traced
 from jaxmle.engine.run import run_each, run_one, run_stacked
 from jaxmle.engine.task import Plan, Task
 from jaxmle.errors import FitError
+from jaxmle.model import Model
 
 if TYPE_CHECKING:
     from jaxmle.result import Fit
@@ -22,14 +23,18 @@ NO_DATA = (
 )
 
 
-def settled(fit: Fit, what: str, one: bool = False) -> Fit:
-    """The fit in NumPy arrays. One fit must have found its maximum."""
+def on_host(fit: Fit, what: str, one: bool = False) -> Fit:
+    """The fit in NumPy arrays."""
     if is_traced(fit):
         raise TypeError(f"{what} works outside jax.jit and jax.vmap. Return the fit, then call it.")
     if one and fit.shape:
         raise TypeError(f"{what} is for one fit. Pick one from the batch: fits[0].")
-    if not isinstance(fit._solution.theta, np.ndarray):
-        fit = jax.tree.map(np.asarray, fit)
+    return fit if isinstance(fit._solution.theta, np.ndarray) else jax.tree.map(np.asarray, fit)
+
+
+def settled(fit: Fit, what: str, one: bool = False) -> Fit:
+    """`on_host`, where one fit must have found its maximum."""
+    fit = on_host(fit, what, one)
     if not fit.shape and not fit.converged:
         raise FitError(f"{what} needs a maximum. {fit.status}: {fit.message}", fit)
     return fit
@@ -71,4 +76,7 @@ def of_each(fit: Fit, function: Callable[[Task, Any], Any], values: np.ndarray) 
 def task_of(fit: Fit) -> Task:
     if fit._task is None:
         raise ValueError(NO_DATA)
-    return fit._task
+    task = fit._task
+    if isinstance(fit.model, Model):  # a mapped file was kept as it is
+        task = task._replace(sample=task.sample._replace(data=as_tree(task.sample.data)))
+    return task

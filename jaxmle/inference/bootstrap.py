@@ -15,12 +15,12 @@ from scipy import special
 from jaxmle.data.sample import Sample
 from jaxmle.engine.run import run_stacked
 from jaxmle.engine.task import Plan
-from jaxmle.errors import counted, require_known
+from jaxmle.errors import check_count, counted, require_known
 from jaxmle.families.family import Family
 from jaxmle.inference import drawing, intervals, quantities
 from jaxmle.inference.asking import stacked
 from jaxmle.inference.quantities import Target
-from jaxmle.inference.streaming import check_count, check_memory, seeded, streamed
+from jaxmle.inference.streaming import check_memory, seeded, streamed
 from jaxmle.model import Params
 from jaxmle.status import Status
 from jaxmle.tables import Shown, Table, digits, number

@@ -11,7 +11,7 @@ import numpy as np
 
 from jaxmle.data.arrays import as_tree
 from jaxmle.data.sample import Sample
-from jaxmle.engine.compiled import SOLVERS_KEPT, arithmetic
+from jaxmle.engine.compiled import SOLVERS_KEPT
 from jaxmle.engine.custom import observations
 from jaxmle.engine.task import Task
 from jaxmle.families.family import Family
@@ -19,6 +19,7 @@ from jaxmle.inference.asking import stacked
 from jaxmle.inference.censoring import censoring
 from jaxmle.inference.windows import shares_below, values
 from jaxmle.model import Model
+from jaxmle.precision import arithmetic
 
 if TYPE_CHECKING:
     from jaxmle.result import Fit
@@ -134,27 +135,29 @@ def _of_custom(fit: Fit, model: Model, task: Task) -> Scheme:
         rows = observations(model, task) or task.sample.length
 
     def draw(rng: np.random.Generator, count: int) -> Sample:
-        return varying(custom_datasets(model, stacked(fit.params, count), rng, rows))
+        return varying(
+            custom_datasets(model, stacked(fit.params, count), rng, rows, task.sample.data)
+        )
 
     return Scheme(Sample(None, None, {}), draw, rows)
 
 
-def custom_datasets(model: Model, params: Any, rng: np.random.Generator, n: int) -> Any:
-    """A dataset for each of a stack of parameters."""
-    if model.sample is None:
-        raise TypeError(f"Drawing from the {model.name} model needs jm.Model(..., sample=).")
+def custom_datasets(
+    model: Model, params: Any, rng: np.random.Generator, n: int, data: Any = None
+) -> Any:
+    """A dataset for each of a stack of parameters, with any covariates taken from `data`."""
+    model, template = model.template(n, data)
+    seeds = rng.integers(2**63, size=len(jax.tree.leaves(params)[0]))
     with arithmetic():
-        return as_tree(
-            _sampler(model, n)(params, rng.integers(2**63, size=len(jax.tree.leaves(params)[0])))
-        )
+        return as_tree(_sampler(model, n)(params, seeds, template))
 
 
 @functools.lru_cache(SOLVERS_KEPT)
 def _sampler(model: Model, n: int) -> Any:
-    def one(params: Any, seed: Any) -> Any:
-        return model.sample(params, jax.random.key(seed), n)  # type: ignore[misc]
+    def one(params: Any, seed: Any, template: Any) -> Any:
+        return model.draw(params, jax.random.key(seed), n, template)
 
-    return jax.jit(jax.vmap(one))
+    return jax.jit(jax.vmap(one, (0, 0, None)))
 
 
 def _of_rows(fit: Fit, family: Family, sample: Sample) -> Scheme:

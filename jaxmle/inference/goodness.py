@@ -11,11 +11,10 @@ import numpy as np
 
 from jaxmle import distribution
 from jaxmle.data.sample import Sample
-from jaxmle.errors import require_known
+from jaxmle.errors import check_count, require_known
 from jaxmle.families.family import Family
 from jaxmle.inference import drawing, statistics, windows
 from jaxmle.inference.bootstrap import failure_notes, failures_of, refitted, replicated
-from jaxmle.inference.streaming import check_count
 from jaxmle.status import Status
 from jaxmle.tables import Shown, Table, number
 

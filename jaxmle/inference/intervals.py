@@ -13,7 +13,6 @@ import numpy as np
 from scipy import special
 
 from jaxmle.constraints import Limits
-from jaxmle.engine.compiled import arithmetic
 from jaxmle.engine.profile import Profile, Query
 from jaxmle.engine.spring import End
 from jaxmle.engine.task import Task
@@ -21,6 +20,7 @@ from jaxmle.errors import counted
 from jaxmle.families.family import Family
 from jaxmle.inference.asking import ask, of_each, stacked
 from jaxmle.inference.quantities import Target
+from jaxmle.precision import arithmetic
 
 if TYPE_CHECKING:
     from jaxmle.result import Fit

@@ -15,12 +15,13 @@ from jax.extend.core import ClosedJaxpr, jaxpr_as_fun
 
 from jaxmle.data.arrays import as_array
 from jaxmle.distribution import by_component
-from jaxmle.engine.compiled import SOLVERS_KEPT, Effort, arithmetic
+from jaxmle.engine.compiled import SOLVERS_KEPT, Effort
 from jaxmle.engine.layout import Layout
 from jaxmle.engine.profile import Quantity
 from jaxmle.families.everywhere import log_density, log_tails, quantile
 from jaxmle.families.family import Family
 from jaxmle.model import Model, Params
+from jaxmle.precision import arithmetic
 from jaxmle.special.forward import forward
 
 if TYPE_CHECKING:

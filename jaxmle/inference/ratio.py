@@ -11,7 +11,7 @@ from scipy import special
 
 from jaxmle import families
 from jaxmle.data.sample import Sample
-from jaxmle.errors import DataError, counted
+from jaxmle.errors import DataError, check_count, counted
 from jaxmle.families.compound import Compound
 from jaxmle.families.family import Family, Limit
 from jaxmle.families.inflation import ZeroInflated
@@ -20,7 +20,6 @@ from jaxmle.inference import drawing
 from jaxmle.inference.asking import settled
 from jaxmle.inference.bootstrap import failure_notes, failures_of, refitted, replicated
 from jaxmle.inference.goodness import exceedance
-from jaxmle.inference.streaming import check_count
 from jaxmle.model import Model
 from jaxmle.status import Status
 from jaxmle.tables import Shown, Table, number

@@ -10,12 +10,13 @@ import numpy as np
 
 from jaxmle.data.arrays import is_traced
 from jaxmle.engine import implicit
-from jaxmle.engine.compiled import SOLVERS_KEPT, arithmetic
+from jaxmle.engine.compiled import SOLVERS_KEPT
 from jaxmle.engine.task import Plan, Task, unused_rows
 from jaxmle.families.family import Family
 from jaxmle.inference.asking import ask, task_of
 from jaxmle.inference.drawing import row_weights
 from jaxmle.model import Model
+from jaxmle.precision import arithmetic
 
 if TYPE_CHECKING:
     from jaxmle.result import Fit

@@ -1,7 +1,6 @@
 """Many random datasets, drawn and fitted a chunk at a time."""
 
 import functools
-import numbers
 import os
 import sys
 from collections.abc import Callable
@@ -59,12 +58,6 @@ def streamed(
 def seeded(seed: Any) -> np.random.SeedSequence:
     """From an integer or a NumPy generator. None draws afresh."""
     return np.random.SeedSequence(int(np.random.default_rng(seed).integers(2**63)))
-
-
-def check_count(count: Any, what: str, least: int = 1) -> int:
-    if not isinstance(count, numbers.Real) or not (float(count) >= least and count % 1 == 0):
-        raise ValueError(f"{what} must be a whole number, {least} or more, not {count!r}.")
-    return int(count)  # type: ignore[call-overload]
 
 
 def check_memory(count: int, parameters: int, rows: int) -> None:

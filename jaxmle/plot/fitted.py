@@ -12,12 +12,11 @@ from matplotlib.ticker import MaxNLocator
 from jaxmle.comparison import Comparison
 from jaxmle.data import survival
 from jaxmle.data.sample import Sample
-from jaxmle.engine.compiled import arithmetic
-from jaxmle.errors import counted
+from jaxmle.errors import check_count, counted
 from jaxmle.families import Family
-from jaxmle.inference.streaming import check_count
 from jaxmle.plot import curves, histogram
 from jaxmle.plot.canvas import label, legend, panels, single, title
+from jaxmle.precision import arithmetic
 from jaxmle.result import Fit
 
 Entries = list[tuple[Any, str]]

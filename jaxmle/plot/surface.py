@@ -11,11 +11,11 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
 from jaxmle.constraints import Simplex
-from jaxmle.engine.compiled import arithmetic
 from jaxmle.engine.pose import pose
 from jaxmle.engine.task import Plan, Task
 from jaxmle.errors import require_known
 from jaxmle.plot.canvas import label, legend, panels, single, title
+from jaxmle.precision import arithmetic
 from jaxmle.result import Fit
 
 REACH = 4  # standard errors on each side of the estimate

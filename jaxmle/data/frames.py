@@ -1,0 +1,96 @@
+"""Data frames and groups of pandas and polars, which are known by their shape, not imported."""
+
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from jaxmle.data.arrays import as_array, as_tree
+from jaxmle.errors import DataError, require_known
+from jaxmle.precision import arithmetic
+
+
+def is_frame(data: Any) -> bool:
+    return hasattr(type(data), "columns")
+
+
+def is_grouped(data: Any) -> bool:
+    return type(data).__name__.endswith("GroupBy")
+
+
+def groups(grouped: Any) -> dict[Any, Any]:
+    """By label. A label of one part is that part, though polars wraps it."""
+    return {k[0] if isinstance(k, tuple) and len(k) == 1 else k: group for k, group in grouped}
+
+
+def keys_of(table: Any) -> list[Any]:
+    return list(table.columns if is_frame(table) else table)
+
+
+def columns(frame: Any, names: list[Any]) -> dict[Any, Any]:
+    for name in names:
+        if name not in frame.columns:
+            require_known(name, list(map(str, frame.columns)), "column")
+    return {name: as_array(frame[name], f"data[{name!r}]", keep_integers=True) for name in names}
+
+
+def watch(function: Callable[[Any], Any], table: Any) -> tuple[list[Any] | None, bool]:
+    """The keys that a JAX function looks up in a table, or None, and whether it ran to its end.
+
+    Text, dates and gaps in the other columns of a frame then do no harm.
+    """
+    watched = _Watched(table)
+    try:
+        with arithmetic():
+            jax.eval_shape(lambda: function(watched))
+    except DataError:
+        if watched.asked:
+            raise
+    except Exception:  # it wants an array; or it has a fault, which the fit will meet and raise
+        pass
+    else:
+        return list(watched.asked) or keys_of(table), True
+    return list(watched.asked) or None, False
+
+
+class _Watched(Mapping[Any, Any]):
+    def __init__(self, table: Any) -> None:
+        self.table, self.asked = table, dict[Any, None]()
+
+    def __getitem__(self, key: Any) -> Any:
+        if isinstance(key, list):
+            self.asked[key[0]] = None
+            raise DataError(
+                "log_prob gets a data frame as a dict of columns. For a matrix, pass a dict, as in "
+                f'{{"X": frame[{key}], "y": frame["y"]}}.'
+            )
+        if isinstance(key, str) or key in self:
+            self.asked[key] = None
+        if key not in self:
+            raise KeyError(key)
+        return self.standing_for(key)
+
+    def standing_for(self, key: Any) -> Any:
+        [tree] = as_tree({key: self.table[key]}).values()
+        return jax.tree.map(lambda array: jnp.zeros(array.shape, array.dtype), tree)
+
+    def get(self, key: Any, default: Any = None) -> Any:
+        return self[key] if key in self else default
+
+    def __contains__(self, key: Any) -> bool:
+        return key in keys_of(self.table)
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter(keys_of(self.table))
+
+    def __len__(self) -> int:
+        return len(keys_of(self.table))
+
+
+# A function under its own `jit` takes every column, unseen.
+jax.tree_util.register_pytree_node(
+    _Watched,
+    lambda watched: (list(map(watched.standing_for, watched)), tuple(watched)),
+    lambda keys, values: dict(zip(keys, values, strict=True)),
+)
