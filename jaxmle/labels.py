@@ -57,9 +57,9 @@ def _split(series: Any, named: dict[Any, Any]) -> Any:
     """A pandas series with a value for each label, or for each row of the frame that was grouped."""
     if len(series) == len(named) and set(series.index) == named.keys():
         return dict(series.items())
-    if series.index.is_unique and all(hasattr(data, "loc") for data in named.values()):
-        if len(series) >= sum(map(len, named.values())):
-            return {label: series.loc[data.index] for label, data in named.items()}
+    are_indexed = series.index.is_unique and all(hasattr(data, "loc") for data in named.values())
+    if are_indexed and len(series) >= sum(map(len, named.values())):
+        return {label: series.loc[data.index] for label, data in named.items()}
     raise DataError(
         "A pandas series among the options must be indexed by the datasets' labels, or uniquely by "
         "their rows. Otherwise group it as the data is grouped, or pass series.to_numpy()."

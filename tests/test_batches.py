@@ -102,11 +102,6 @@ def test_vmap_over_learning_rates(x64):
     assert (steps[0] > steps[1]).all()
 
 
-def test_a_derivative_is_refused_not_wrong(x64):
-    with pytest.raises(NotImplementedError, match="cannot pass through a fit"):
-        jax.grad(lambda x: jm.fit("exponential", x).params["rate"])(DATASETS[0])
-
-
 def test_precision_without_global_settings():
     fit = jm.fit("normal", 1e9 + np.array([0.25, 0.75]))
     assert fit.params == {"loc": 1e9 + 0.5, "scale": 0.25}

@@ -14,7 +14,7 @@ from numpyro.infer.util import compute_log_probs
 
 from jaxmle.data.arrays import as_tree, is_traced
 from jaxmle.data.frames import columns, is_frame, keys_of
-from jaxmle.data.rules import Rule, finite_values
+from jaxmle.data.rules import Rule
 from jaxmle.data.sample import Sample
 from jaxmle.engine.compiled import SOLVERS_KEPT
 from jaxmle.errors import DataError, listed
@@ -151,10 +151,7 @@ class BoundProgram(Program):
             shown, outside = self._flaws(data)
         if not is_traced((shown, outside)):
             shown, outside = jax.tree.map(np.asarray, (shown, outside))
-        for rule in super().rules({k: v for k, v in data.items() if k not in shown}):
-            yield rule
-        for name, values in shown.items():
-            yield from finite_values(values, f"data[{name!r}]")
+        yield from super().rules(data | shown)
         for name, (broken, values) in outside.items():
             advice = "It lies outside the support of the site's distribution."
             yield Rule(broken, "impossible", advice, f"site {name!r}", values)
