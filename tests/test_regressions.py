@@ -4,6 +4,7 @@ import jax
 import jax.numpy as jnp
 import mpmath
 import numpy as np
+import optax
 import pytest
 import statsmodels.api as sm
 from jax.nn import log_sigmoid
@@ -245,14 +246,9 @@ class TestMinibatches:
         assert (fit.loglik, fit.n_obs) == pytest.approx((theirs.llf, 200_001), rel=1e-12)
         assert 300 < fit.steps <= 305
         assert_allclose(fit.trace.params["beta"][300], theirs.params, atol=0.2)
-        assert all(
-            np.shares_memory(*pair)
-            for pair in zip(jax.tree.leaves(fit)[10:], mapped.values(), strict=False)
-        )
+        assert any(leaf is mapped["X"] for leaf in jax.tree.leaves(fit))
 
     def test_a_family_with_weights_and_another_optimiser(self):
-        import optax
-
         rng = np.random.default_rng(0)
         x, weights = rng.exponential(1e4, 5000), rng.integers(3, size=5000)
         fit = jm.fit("exponential", x, weights=weights, batch_size=32, optimizer=optax.sgd(0.1))

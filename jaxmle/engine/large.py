@@ -13,6 +13,7 @@ import numpy as np
 import optax
 from jax import Array, lax
 
+from jaxmle.constraints import spacing
 from jaxmle.engine.linalg import select
 from jaxmle.engine.loop import Path
 from jaxmle.engine.problem import Posed, Problem
@@ -30,6 +31,7 @@ Product = Callable[[Array], Array]
 
 class _State(NamedTuple):
     theta: Array
+    loss: Array
     scale: Array
     """An unconstrained change in each parameter, over which the loss bends by about 1."""
     step: Array
@@ -37,6 +39,9 @@ class _State(NamedTuple):
     distance: Array
     arrived: Array
     is_stuck: Array
+    is_level: Array
+    """Whether the gradient vanishes. On a ridge it does, though no step can be solved for."""
+    stalls: Array
     steps: Array
     rounds: Array
     path: Any
@@ -56,23 +61,26 @@ def search_large(plan: Plan, posed: Posed, tol: Array, max_steps: Any, start: Ar
         step *= scale
         distance = jnp.sqrt(problem.size * jnp.abs(gradient @ step))
         stepped = problem.limits.move(state.theta, step)
-        arrived = is_solved & ((distance <= tol) | jnp.all(stepped == state.theta))
-        path = _recorded(state.path, state.steps, state.theta, loss, distance)
+        blur = jnp.linalg.norm(spacing(state.theta) / (scale * problem.limits.slope(state.theta)))
+        allowed = tol + jnp.sqrt(problem.size) * jnp.minimum(blur, 1e-6)
+        arrived = is_solved & (distance <= allowed)
+        rounding = 1e-14 * (1 + jnp.abs(loss))
+        stalls = jnp.where(loss < state.loss - rounding, 0, state.stalls + 1)
         is_stuck = ~jnp.isfinite(loss + gradient.sum()) | (state.steps >= max_steps)
-        state = _State(
-            state.theta,
-            scale,
-            step,
-            distance,
-            arrived,
-            is_stuck,
-            state.steps,
-            state.rounds + 1,
-            path,
+        is_stuck |= stalls > PATIENCE
+        state = state._replace(
+            loss=loss,
+            scale=scale,
+            step=step,
+            distance=distance,
+            arrived=arrived,
+            is_stuck=is_stuck,
+            is_level=jnp.sqrt(problem.size) * jnp.linalg.norm(scale * gradient) <= allowed,
+            stalls=stalls,
+            rounds=state.rounds + 1,
+            path=_recorded(state.path, state.steps, state.theta, loss, distance),
         )
-        gains = (distance**2 < enough * problem.size) & (
-            problem.loss(stepped) <= loss + 1e-14 * (1 + jnp.abs(loss))
-        )
+        gains = (distance**2 < enough * problem.size) & (problem.loss(stepped) <= loss + rounding)
         branches = [
             lambda: state,
             lambda: state._replace(theta=stepped, steps=state.steps + 1),
@@ -82,9 +90,8 @@ def search_large(plan: Plan, posed: Posed, tol: Array, max_steps: Any, start: Ar
 
     column, no, zero = jnp.zeros(plan.path_length), jnp.array(False), jnp.zeros((), int)
     path = Path(column[:, None] + start, column, column) if plan.path_length else None
-    first = _State(
-        start, first_scale(problem, start), start, jnp.array(jnp.nan), no, no, zero, zero, path
-    )
+    far, scale = jnp.array(jnp.inf), first_scale(problem, start)
+    first = _State(start, far, scale, start, far, no, no, no, zero, zero, zero, path)
     end = lax.while_loop(lambda state: ~(state.arrived | state.is_stuck), turn, first)
     status, theta, heading = _judged(problem, end)
     rows = jnp.minimum(jnp.arange(plan.path_length), end.steps)
@@ -102,7 +109,7 @@ def search_large(plan: Plan, posed: Posed, tol: Array, max_steps: Any, start: Ar
         status,
         heading,
         end.steps,
-        end.distance,
+        jnp.where(jnp.isfinite(end.loss), end.distance, jnp.nan),
         path,
         zero,
         jnp.zeros(0),
@@ -204,7 +211,7 @@ def _recorded(path: Any, row: Array, *values: Array) -> Any:
 def _judged(problem: Problem, end: _State) -> tuple[Array, Array, Array]:
     """The status, the estimates and the heading. Later findings overrule earlier ones."""
     limits, (_, gradient, product) = problem.limits, expansion(problem, end.theta)
-    running = (limits.bounded & (jnp.abs(end.step) > 0.1)) * jnp.sign(end.step)
+    running = (end.arrived & limits.bounded & (jnp.abs(end.step) > 0.1)) * jnp.sign(end.step)
 
     def named(direction: Array) -> Array:
         return (jnp.abs(direction) > 0.05 * jnp.abs(direction).max()) * jnp.sign(direction)
@@ -232,7 +239,8 @@ def _judged(problem: Problem, end: _State) -> tuple[Array, Array, Array]:
         (Status.NOT_IDENTIFIED, is_flat * named(flat)),
         (Status.NO_MAXIMUM, is_level * named(onward / end.scale)),
     ]:
-        holds = end.arrived & jnp.any(jnp.abs(found) > 0)
+        is_ended = end.arrived | (end.is_level & (kind == Status.NOT_IDENTIFIED))
+        holds = is_ended & jnp.any(jnp.abs(found) > 0)
         status, heading = select(holds, (kind, found), (status, heading))
     on_limits = jnp.select([running < 0, running > 0], [limits.low, limits.high], end.theta)
     return status, jnp.where(status == Status.BOUNDARY, on_limits, end.theta), heading.astype(int)

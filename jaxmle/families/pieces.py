@@ -42,7 +42,12 @@ def _evaluated(family: Family, function: Any, x: Array, params: dict[str, Array]
     function, own = functools.partial(function, family), family.params
     if any(constraint.shape for constraint in own.values()):  # a mixture's are not row by row
         return function(params, x)
-    found = forward(function, own, params, x)
+
+    def level_where_infinite(params: Any, x: Array) -> Array:
+        value = function(params, x)
+        return jnp.where(jnp.isfinite(value), value, jax.lax.stop_gradient(value))
+
+    found = forward(level_where_infinite, own, params, x)
     for name, constraint in own.items():
         is_inside = (constraint.low <= params[name]) & (params[name] <= constraint.high)
         found = jnp.where(is_inside, found, jnp.nan)
