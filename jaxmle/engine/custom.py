@@ -9,7 +9,7 @@ import numpy as np
 from jax import Array, lax
 
 from jaxmle.data.rows import Rows
-from jaxmle.engine import differences
+from jaxmle.engine import differences, lapack
 from jaxmle.engine.layout import Layout
 from jaxmle.engine.problem import Posed, Problem
 from jaxmle.engine.starts import completed, strictly_inside
@@ -56,7 +56,9 @@ def pose_custom(model: Model, plan: Plan, task: Task) -> Posed:
         and differences.is_forward(rows, layout.raw.size)
     ):
         scores = functools.partial(_score_products, rows, counts, layout)
-    problem = Problem(loss, jnp.zeros(0), limits, unit, counts.size, False)
+    problem = Problem(
+        loss, jnp.zeros(0), limits, unit, counts.size, False, in_turn=lapack.is_called(model, task)
+    )
     problem = problem._replace(start=_start(model, task, layout, problem)[None])
     return Posed(problem, counts.total, is_valid(model, task) & (counts.total > 0), scores=scores)
 

@@ -11,7 +11,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxmle.engine.linalg import select
+from jaxmle.engine.linalg import conjugate_axes, select
 from jaxmle.engine.problem import Posed
 from jaxmle.engine.search import Solution, loglik
 from jaxmle.engine.task import NEWTON_STEPS
@@ -75,11 +75,9 @@ def _axes(posed: Posed, theta: Array) -> Array:
     assert posed.scores is not None
     slope = posed.problem.limits.slope(theta)
     products = posed.problem.size * slope[:, None] * posed.scores(theta) * slope
-    sizes = jnp.sqrt(jnp.diag(products))
-    factor = jnp.linalg.cholesky(products / sizes / sizes[:, None])
-    return (
-        jnp.where(jnp.diag(factor).min() > 1e-6, jnp.linalg.inv(factor).T, jnp.nan) / sizes[:, None]
-    )
+    axes = conjugate_axes(products)
+    is_finite = jnp.all(axes.curvature > 1e-12 * jnp.diag(products))
+    return jnp.where(is_finite, axes.basis / jnp.sqrt(axes.curvature), jnp.nan)
 
 
 def _round(posed: Posed, last: _Round) -> _Round:
@@ -94,7 +92,7 @@ def _round(posed: Posed, last: _Round) -> _Round:
         value, gradient = jax.value_and_grad(loss)(centre)
         # Where the likelihood is not defined, cut towards the origin, where it is.
         is_defined = jnp.isfinite(value + gradient.sum())
-        normal = jnp.where(is_defined, shape.T @ gradient, jnp.linalg.solve(shape, centre))
+        normal = shape.T @ jnp.where(is_defined, gradient, centre)
         gain = jnp.linalg.norm(normal)
         normal = normal / jnp.maximum(gain, 1e-300)
         reach = shape @ normal

@@ -13,6 +13,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
+from jax.custom_batching import sequential_vmap
 from jax.custom_derivatives import SymbolicZero
 
 from jaxmle.constraints import spacing
@@ -21,8 +22,9 @@ from jaxmle.data.rows import Rows
 from jaxmle.engine import differences
 from jaxmle.engine.custom import in_natural_terms, observations
 from jaxmle.engine.layout import Layout
+from jaxmle.engine.linalg import conjugate_axes
 from jaxmle.engine.search import Solution
-from jaxmle.engine.task import Plan, Task
+from jaxmle.engine.task import MOST_FOR_NEWTON, Plan, Task
 from jaxmle.families.everywhere import beside_limits
 from jaxmle.families.family import Family
 from jaxmle.model import Model
@@ -148,9 +150,18 @@ def covariance(plan: Plan, task: Task) -> Array:
     hessian = lax.map(change, jnp.eye(len(start)), batch_size=min(COLUMNS_AT_ONCE, len(start)))
     is_unknown = is_held[:, None] | is_held
     hessian = jnp.where(is_unknown, jnp.eye(len(start)), hessian)
-    sizes = lax.stop_gradient(jnp.sqrt(jnp.abs(jnp.diag(hessian))))
-    inverse = jnp.linalg.inv(hessian / sizes / sizes[:, None]) / sizes / sizes[:, None]
+    inverse = _inverse(hessian)
     return in_natural_terms(layout, start, jnp.where(is_unknown, jnp.nan, inverse), is_held * 1)[1]
+
+
+def _inverse(hessian: Array) -> Array:
+    """Never as a batch of LAPACK calls: see `lapack`."""
+    if len(hessian) <= MOST_FOR_NEWTON:
+        axes = conjugate_axes(hessian)
+        return axes.basis / axes.curvature @ axes.basis.T
+    sizes = lax.stop_gradient(jnp.sqrt(jnp.abs(jnp.diag(hessian))))
+    scaled = hessian / sizes / sizes[:, None]
+    return sequential_vmap(jnp.linalg.inv)(scaled) / sizes / sizes[:, None]
 
 
 def influence(plan: Plan, task: Task, solution: Solution) -> Array:

@@ -31,6 +31,8 @@ class Problem(NamedTuple):
     """From a view: is a search that has taken long creeping on with no maximum ahead?"""
     ending: Callable[[Any, Array], Array] | None = None
     """A code above 0 where the search should stop short, from the arguments of `Ending.reached`."""
+    in_turn: bool = False
+    """Whether the loss must not be put under `vmap`: see `lapack`."""
 
 
 class Posed(NamedTuple):

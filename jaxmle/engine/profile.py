@@ -61,7 +61,8 @@ class Profile:
             return find_end(posed._replace(problem=problem), value, end, query.loglik, starts)
 
         count = len(query.ends)
-        return lax.map(find, query.ends, batch_size=count if count <= 6 else math.gcd(count, 8))
+        at_once = count if count <= 6 else math.gcd(count, 8)
+        return lax.map(find, query.ends, batch_size=None if problem.in_turn else at_once)
 
 
 def _regular_part(plan: Plan, layout: Layout, problem: Problem) -> Problem:

@@ -14,6 +14,7 @@ import numpy as np
 
 from jaxmle.data.parts import merged, split
 from jaxmle.data.sample import Sample
+from jaxmle.engine import lapack
 from jaxmle.engine.compiled import Effort, solver
 from jaxmle.engine.layout import Layout
 from jaxmle.engine.search import Solution
@@ -78,7 +79,8 @@ def _run_blocks(plan: Plan, task: Task) -> tuple[Solution, Task]:
             solution = solve(copy.map_datasets(filled, task), last - first)
             return _to_numpy(solution, slice(last - first))
 
-    parts = list((_threads().map if len(firsts) > 1 else map)(run_block, firsts))
+    is_shared = len(firsts) > 1 and not lapack.is_called(plan.model, task, 1)
+    parts = list((_threads().map if is_shared else map)(run_block, firsts))
     return _concatenate(parts), copy.map_datasets(lambda room: room[:count])
 
 
@@ -103,7 +105,8 @@ def chunk_and_block(plan: Plan, task: Task) -> tuple[int, int]:
         # A search that can run to a limit may take many times the usual steps.
         uneven = isinstance(plan.model, Family) and bool(plan.model.endings)
         chunk = min(holding(CPU_CHUNK_VALUES >> 3 * uneven), 16 if few else CPU_CHUNK_DATASETS)
-        return chunk, min(holding(CPU_BLOCK_VALUES), 16 * chunk)
+        block = min(holding(CPU_BLOCK_VALUES), 16 * chunk)
+        return 1 if lapack.is_called(plan.model, task, 1) else chunk, block
     enough = 4 ** math.ceil(math.log(max(task.datasets, 256), 4))
     return (min(holding(ACCELERATOR_CHUNK_VALUES), enough),) * 2
 

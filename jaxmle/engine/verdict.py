@@ -165,7 +165,8 @@ def _probe(problem: Problem, view: View, to_limit: Array) -> list[tuple[Status, 
     moves = (lengths[..., None] * view.basis.T).reshape(-1, len(length))
     # Parameters that run to limits must gain, or at least not lose, by going on.
     moves = jnp.vstack([moves, jnp.where(to_limit != 0, 5 * view.step, 0.0)])
-    losses, gradients = jax.vmap(jax.value_and_grad(loss))(moves)
+    probe = jax.value_and_grad(loss)
+    losses, gradients = lax.map(probe, moves) if problem.in_turn else jax.vmap(probe)(moves)
     slopes, onward = jnp.sum(gradients * moves, axis=1)[:-1].reshape(lengths.shape), losses[-1]
     bend = (slopes - view.raw_slope * lengths) / (view.curvature * lengths * lengths)
     level, bowl = bend < 0.25, (bend >= 0.25) & (bend <= 4)
