@@ -51,6 +51,14 @@ class Constraint:
         """Flags for a NumPy or JAX value that breaks the ties, each with what it must do."""
         yield from ()
 
+    def collapsed(self, parts: list[Array]) -> list[Any]:
+        """For each part: where it is so near its lower limit that `joined` rounds the rest away."""
+        return [False] * len(parts)
+
+    def limit_in_words(self, name: str, index: int) -> str | None:
+        """What it means for an element to be at a limit, where that is not one of its own."""
+        return None
+
 
 class Simplex(Constraint):
     """Positive shares that sum to 1.

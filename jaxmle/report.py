@@ -35,12 +35,17 @@ def message(fit: Fit) -> str:
     named = [index for index, way in enumerate(solution.heading) if way]
     free = fit.free
     names = listed([free[index] for index in named])
-    ending = fit._ending
+    ending, words = fit._ending, fit._layout.in_words()
+    tied = listed(list(dict.fromkeys(filter(None, (words[index] for index in named)))))
     if isinstance(ending, Obstacle) and fit.status != Status.INVALID_DATA:
         return (fit.status == Status.NO_MAXIMUM and _degeneracy(fit)) or ending.reason
     match fit.status:
         case Status.CONVERGED:
             return f"The maximum was verified {f'after {steps}' if fit.steps else 'directly'}."
+        case Status.BOUNDARY if tied:
+            return f"The maximum lies at the limit where {tied}."
+        case Status.NO_MAXIMUM if tied and all(solution.heading[i] < 0 for i in named):
+            return f"The likelihood keeps climbing towards the limit where {tied}."
         case Status.BOUNDARY:
             limits = listed([f"{free[i]} = {solution.theta[i]:g}" for i in named])
             return f"The maximum lies at the limit {limits}, where {_in_the_limit(fit)}."

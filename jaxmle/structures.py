@@ -28,9 +28,12 @@ class Ordered(Constraint):
     def rules(self, value: Any) -> Iterator[tuple[Any, str]]:
         yield ~(value[1:] > value[:-1]), "must be strictly increasing"
 
+    def limit_in_words(self, name: str, index: int) -> str | None:
+        return f"{name}[{index}] equals {name}[{index - 1}]" if index else None
+
 
 class Covariance(Constraint):
-    """Moved as a Cholesky factor: its diagonal, and the rest of each row over that, with no unit."""
+    """Moved as L D Lᵀ, so that a singular matrix is one with a scale of 0 and finite slopes."""
 
     @property
     def parts(self) -> dict[str, Constraint]:
@@ -48,20 +51,26 @@ class Covariance(Constraint):
     def joined(self, parts: list[Array]) -> Array:
         scales, *slopes = parts
         below = jnp.concatenate([jnp.zeros(0), *slopes])
-        factor = scales[:, None] * jnp.eye(len(scales)).at[self._below].set(below)
+        factor = jnp.eye(len(scales)).at[self._below].set(below) * scales
         product = factor @ factor.T
         return (product + product.T) / 2
 
     def parted(self, value: Array) -> list[Array]:
         factor = jnp.linalg.cholesky(value)
         scales = jnp.diag(factor)
-        return [scales, (factor / scales[:, None])[self._below]][: len(self.parts)]
+        return [scales, (factor / scales)[self._below]][: len(self.parts)]
 
     def rules(self, value: Any) -> Iterator[tuple[Any, str]]:
         xp, sizes = value.__array_namespace__(), abs(value.diagonal()) ** 0.5 + 1e-150
         scaled = xp.nan_to_num(value / sizes / sizes[:, None])
         yield abs(scaled - scaled.T) > 1e-9, "must be symmetric"
         yield xp.linalg.eigvalsh(scaled) <= 0, "must be positive definite"
+
+    def collapsed(self, parts: list[Array]) -> list[Any]:
+        return [parts[0] ** 2 < 1e-9 * jnp.diag(self.joined(parts)), False][: len(parts)]
+
+    def limit_in_words(self, name: str, index: int) -> str:
+        return f"{name} is singular"
 
     @property
     def _below(self) -> Any:

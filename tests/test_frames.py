@@ -12,7 +12,7 @@ import polars as pl
 import pytest
 from catalogue import CATALOGUE
 from jax.scipy.stats import norm
-from numpy.testing import assert_allclose, assert_array_equal
+from numpy.testing import assert_allclose
 from scipy import stats
 
 import jaxmle as jm
@@ -120,7 +120,7 @@ def test_to_frame():
     assert list(frame.index) == ["p", "trials"]
     assert_allclose(frame[["estimate", "se"]], [[0.4, 0.012**0.5], [10, np.nan]])
     frame = jm.fit_many("poisson", [[1, 3], [-1, 1]]).to_frame()
-    assert_array_equal(frame[["rate", "rate_se"]], [[2, 1], [np.nan, np.nan]])
+    assert_allclose(frame[["rate", "rate_se"]], [[2, 1], [np.nan, np.nan]])
     assert list(frame["status"]) == ["CONVERGED", "INVALID_DATA"]
 
 

@@ -66,6 +66,10 @@ def stored_partial_fits():
     }
 
 
+def stored_named_fits():
+    return jm.fit_many("poisson", {"north": [1, 2], "south": [4]})
+
+
 def opened(source, make):
     path = Path(__file__).parent / "stored" / source
     return pickle.loads(pickle.dumps(make()) if source == "now" else path.read_bytes())
@@ -96,6 +100,13 @@ def test_stored_fits_open_whole(source):
     assert "negative value" in fits["stacked"][1].message
     assert_array_equal(fits["ragged"].params["rate"], [1.5, np.nan, 4])
     assert "empty" in fits["ragged"][1].message
+
+
+@pytest.mark.parametrize("source", ["now", "format_3.pickle"])
+def test_stored_labels_open_whole(source):
+    fits = opened(source, stored_named_fits)
+    assert fits.labels == ("north", "south")
+    assert (fits["north"].params["rate"], fits["south"].n_obs) == (1.5, 1)
 
 
 def test_a_fit_error_crosses_processes():

@@ -72,7 +72,21 @@ def test_fixed_values_and_their_checks():
 
 
 def test_points_on_a_line_have_no_maximum():
-    assert jm.fit(NORMAL, POINTS[:, [0, 0]] * [1, 2], throw=False).status == jm.Status.NO_MAXIMUM
+    for slope in (2, 0.37, -1e3):
+        with pytest.raises(jm.FitError, match="NO_MAXIMUM: .* cov is singular"):
+            jm.fit(NORMAL, POINTS[:, [0, 0]] * [1, slope] + [0, 3])
+
+
+def test_a_singular_covariance_beside_noise_is_on_the_boundary():
+    model = jm.Model(
+        lambda p, x: multivariate_normal.logpdf(x, jnp.zeros(2), p["cov"] + 3 * jnp.eye(2)),
+        {"cov": jm.covariance(2)},
+    )
+    x = POINTS - POINTS.mean(axis=0)
+    values, axes = np.linalg.eigh(x.T @ x / 100)
+    fit = jm.fit(model, x)
+    assert fit.status == jm.Status.BOUNDARY
+    assert_allclose(fit.params["cov"], axes * np.maximum(values - 3, 0) @ axes.T, rtol=1e-6)
 
 
 def test_ordinal_regression_is_statsmodels():
@@ -102,4 +116,4 @@ def test_an_order_that_binds_pools_its_neighbours():
     fit = jm.fit(model, (y, np.arange(3)))
     assert fit.status == jm.Status.BOUNDARY
     assert_allclose(fit.params["means"], optimize.isotonic_regression(y).x, atol=1e-6)
-    assert "means[1] = means[2]" in fit.message
+    assert "means[2] equals means[1]" in fit.message

@@ -121,7 +121,7 @@ def in_natural_terms(layout: Layout, theta: Array, cov: Array, heading: Array) -
     """A point in the parts that the engine moved, with its covariance and heading."""
     if layout.is_plain:
         return theta, cov, heading
-    slopes = jax.jacfwd(layout.natural)(theta)
+    slopes = jax.jacfwd(layout.natural)(jnp.where(theta == 0, 1e-100, theta))
     # Each part speaks for the element that it moves most.
     elements = jnp.argmax(jnp.abs(jnp.nan_to_num(slopes)), axis=0)
     heading = jnp.zeros(layout.size, int).at[elements].add(heading).clip(-1, 1)

@@ -82,6 +82,17 @@ class Layout(NamedTuple):
             found |= {_joint(name, k): part for k, part in zip(own.parts, parts, strict=True)}
         return found
 
+    def collapsed(self, raw: Array) -> Array:
+        parts, found = self.raw.unflatten(raw), dict[str, Any]()
+        for name, c in self.free.items():
+            names = [_joint(name, k) for k in c.parts]
+            found |= zip(names, c.collapsed([parts[k] for k in names]), strict=True)
+        return self.raw.flatten(found) > 0
+
+    def in_words(self) -> list[str | None]:
+        """`limit_in_words` for each element."""
+        return [c.limit_in_words(name, i) for name, c in self.free.items() for i in range(c.size)]
+
     def even_shares(self) -> dict[str, Any]:
         return {name: 1 / c.size for name, c in self.free.items() if isinstance(c, Simplex)}
 

@@ -63,6 +63,11 @@ def solve(plan: Plan, task: Task) -> Solution:
 
 
 def _joined(layout: Layout, solution: Solution) -> Solution:
+    if layout.is_plain:
+        return solution
+    collapsed = layout.collapsed(solution.theta) & (solution.status > Status.BOUNDARY)
+    unbounded = solution._replace(status=jnp.array(Status.NO_MAXIMUM, int), heading=-1 * collapsed)
+    solution = select(jnp.any(collapsed), unbounded, solution)
     theta, cov, heading = in_natural_terms(layout, solution.theta, solution.cov, solution.heading)
     path = solution.path and (jax.vmap(layout.natural)(solution.path[0]), *solution.path[1:])
     return solution._replace(theta=theta, cov=cov, heading=heading, path=path)

@@ -115,6 +115,11 @@ def _simulated(restricted: Fit, full: Fit, count: int, seed: Any) -> Any:
     def work(stack: Sample) -> tuple[np.ndarray, np.ndarray]:
         small = refitted(restricted, stack)
         own = {} if full._task is None else full._task.sample.per_row
+        if lacking := own.keys() - stack.per_row.keys():
+            raise ValueError(
+                f"The larger model fixes {min(lacking)} row by row and the smaller does not, so it "
+                "does not contain the smaller."
+            )
         large = refitted(full, stack._replace(per_row={name: stack.per_row[name] for name in own}))
         gain = large.loglik - small.loglik
         if not isinstance(full.model, Mixture):

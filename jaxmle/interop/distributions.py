@@ -88,7 +88,9 @@ class DistributionModel(Model):
         return self.kind(**{**params, **given}).sample(key, tuple(np.atleast_1d(n).tolist()))
 
 
-_of_width = functools.lru_cache(SOLVERS_KEPT)(DistributionModel)
+@functools.lru_cache(SOLVERS_KEPT)
+def _of_width(kind: Any, width: int | None) -> Model:
+    return DistributionModel(kind, width)
 
 
 def _arguments(kind: Any, name: str) -> dict[str, Any]:
