@@ -1,4 +1,4 @@
-"""How much does heat shorten life? A Weibull regression in which most cool units outlast the test."""
+"""How much does heat shorten life? A Weibull regression where cool units outlast the test."""
 
 from pathlib import Path
 

@@ -54,7 +54,7 @@ def aligned(options: Options, named: dict[Any, Any]) -> Options:
 
 
 def _split(series: Any, named: dict[Any, Any]) -> Any:
-    """A pandas series with a value for each label, or for each row of the frame that was grouped."""
+    """A pandas series with a value for each label, or for each row of the grouped frame."""
     if len(series) == len(named) and set(series.index) == named.keys():
         return dict(series.items())
     are_indexed = series.index.is_unique and all(hasattr(data, "loc") for data in named.values())

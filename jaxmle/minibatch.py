@@ -156,8 +156,9 @@ def _steppers(key: Any) -> tuple[Any, Any]:
             return problem.limits.move(start, scale * position)
 
         def step(before: Any, index: Array) -> Any:
-            batch = structure.unflatten(
-                [a[index] if is_row else a for a, is_row in zip(leaves, axes, strict=True)]
+            batch = jax.tree.unflatten(
+                structure,
+                [a[index] if is_row else a for a, is_row in zip(leaves, axes, strict=True)],
             )
 
             def loss(position: Array, **_: Any) -> Array:
@@ -237,7 +238,7 @@ def _chunked(model: Model, structure: Any, kinds: Any, per_row: tuple[str, ...])
             a[..., 0] > 0 if dtype.kind == "b" else lax.bitcast_convert_type(a, dtype)
             for a, (_, dtype) in zip(raw, kinds, strict=True)
         )
-        part = structure.unflatten(leaves)
+        part = jax.tree.unflatten(structure, leaves)
         terms = jnp.ravel(model.log_prob(params | part.per_row, part.data))
         return jnp.sum(jnp.where(part.weights > 0, part.weights * terms, 0.0))
 

@@ -94,7 +94,7 @@ def read_request(
     return Request(plan, options, np.float64(tol), np.int64(max_steps))
 
 
-def read_model(model: str | Family | Model) -> Family | Model:
+def read_model(model: Any) -> Family | Model:
     if isinstance(model, str):
         return families.get(model)
     if interop.is_numpyro_distribution(model):
@@ -128,7 +128,7 @@ def _read_options(
         own = model.params[name]
         if type(own) is not Constraint:
             raise ValueError(
-                f"The elements of {name!r} are tied together, so it cannot be bounded. It can be fixed."
+                f"The elements of {name!r} are tied together, so it can be fixed but not bounded."
             )
         low[name] = own.low if _is_open(ends[0], -np.inf) else ends[0]
         high[name] = own.high if _is_open(ends[1], np.inf) else ends[1]

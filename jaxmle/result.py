@@ -312,7 +312,7 @@ class Fit(Shown):
 
     @property
     def by_label(self) -> dict[Any, Fit]:
-        """Each fit of a batch of named datasets. Unlike an index, it takes an integer as a label."""
+        """Each fit of a batch of named datasets. Unlike an index, it takes integer labels."""
         if self.labels is None:
             raise TypeError("These datasets have no labels. Pass fit_many a mapping, or groups.")
         return dict(zip(self.labels, self, strict=True))

@@ -1,7 +1,7 @@
 """Data frames and groups of pandas and polars, which are known by their shape, not imported."""
 
 from collections.abc import Callable, Iterator, Mapping
-from typing import Any
+from typing import Any, cast
 
 import jax
 import jax.numpy as jnp
@@ -92,5 +92,5 @@ class _Watched(Mapping[Any, Any]):
 jax.tree_util.register_pytree_node(
     _Watched,
     lambda watched: (list(map(watched.standing_for, watched)), tuple(watched)),
-    lambda keys, values: dict(zip(keys, values, strict=True)),
+    lambda keys, values: cast(_Watched, dict(zip(keys, values, strict=True))),
 )

@@ -47,7 +47,8 @@ def pose_custom(model: Model, plan: Plan, task: Task) -> Posed:
             terms = jnp.where(weights > 0, weights * terms, 0.0)
         return layout.stray(theta) - jnp.sum(terms, dtype=float) / counts.total
 
-    loss, scores = plain_loss, None
+    loss: Callable[[Array], Array] = plain_loss
+    scores = None
     if layout.size and not differences.has_second_derivative(loss, layout.raw.size):
         loss = differences.with_differenced_hessian(loss, limits, unit)
     elif (

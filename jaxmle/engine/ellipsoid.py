@@ -27,7 +27,7 @@ class _Round(NamedTuple):
     gain: Array
     """The most that the log likelihood could still rise."""
     travelled: Array
-    count: Array
+    number: Array
 
 
 def rescued(posed: Posed, failed: Solution, max_steps: Any) -> Solution:
@@ -45,7 +45,7 @@ def _searched(posed: Posed, failed: Solution, is_stuck: Array) -> Solution:
     problem, n_obs = posed.problem, posed.n_obs
 
     def goes_on(last: _Round) -> Array:
-        return is_stuck & (last.travelled > 1) & (last.count < MOST_ROUNDS)
+        return is_stuck & (last.travelled > 1) & (last.number < MOST_ROUNDS)
 
     far, zero = jnp.array(jnp.inf), jnp.zeros((), int)
     theta, gain, travelled, _ = lax.while_loop(
@@ -105,4 +105,4 @@ def _round(posed: Posed, last: _Round) -> _Round:
     first = jnp.zeros(k), RADIUS * jnp.eye(k), jnp.where(jnp.isnan(axes).any(), 0.0, jnp.inf), 0
     centre, _, gain, _ = lax.while_loop(is_wide, cut, first)
     theta = problem.limits.move(last.theta, axes @ centre)
-    return _Round(theta, gain, jnp.linalg.norm(centre), last.count + 1)
+    return _Round(theta, gain, jnp.linalg.norm(centre), last.number + 1)

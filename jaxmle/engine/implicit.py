@@ -72,7 +72,10 @@ def _moves(
     def change_in(function: Callable[[Array, Task], Any], of_theta: Array | None = None) -> Any:
         def at(moved: dict[int, Array], point: Array = theta) -> Any:
             return function(
-                point, structure.unflatten([moved.get(i, leaf) for i, leaf in enumerate(leaves)])
+                point,
+                jax.tree.unflatten(
+                    structure, [moved.get(i, leaf) for i, leaf in enumerate(leaves)]
+                ),
             )
 
         primals, tangents = [{i: leaves[i] for i in changes}, theta], [changes, of_theta]

@@ -89,7 +89,7 @@ def search_large(plan: Plan, posed: Posed, tol: Array, max_steps: Any, start: Ar
         return lax.switch(jnp.where(arrived | is_stuck, 0, jnp.where(gains, 1, 2)), branches)
 
     column, no, zero = jnp.zeros(plan.path_length), jnp.array(False), jnp.zeros((), int)
-    path = Path(column[:, None] + start, column, column) if plan.path_length else None
+    path: Any = Path(column[:, None] + start, column, column) if plan.path_length else None
     far, scale = jnp.array(jnp.inf), first_scale(problem, start)
     first = _State(start, far, scale, start, far, no, no, no, zero, zero, zero, path)
     end = lax.while_loop(lambda state: ~(state.arrived | state.is_stuck), turn, first)
@@ -129,7 +129,7 @@ def first_scale(problem: Problem, theta: Array) -> Array:
 
 def scaled(problem: Problem, theta: Array, product: Product, scale: Array) -> Array:
     """Ruiz's equilibration, with the length of each row of the Hessian judged from random signs."""
-    signs = np.random.default_rng(0).choice([-1.0, 1.0], (SCALINGS, PROBES, len(theta)))
+    signs: Any = np.random.default_rng(0).choice([-1.0, 1.0], (SCALINGS, PROBES, len(theta)))
 
     def refined(scale: Array, signs: Array) -> tuple[Array, None]:
         lengths = scale * jnp.sqrt(jnp.mean(jax.vmap(product)(scale * signs) ** 2, axis=0))
@@ -223,7 +223,7 @@ def _judged(problem: Problem, end: _State) -> tuple[Array, Array, Array]:
         )
 
     flat = _solved(
-        inner, np.random.default_rng(1).standard_normal(len(gradient)) + 0 * gradient, 1e20
+        inner, jnp.asarray(np.random.default_rng(1).standard_normal(len(gradient))), 1e20
     )[0]
     is_flat = flat @ inner(flat) < FLAT_CURVATURE * (flat @ flat)
 

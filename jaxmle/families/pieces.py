@@ -1,4 +1,4 @@
-"""A family's functions as pieces of a user's likelihood, with derivatives that `where` cannot harm."""
+"""A family's functions as pieces of a user's likelihood, with derivatives safe under `where`."""
 
 from __future__ import annotations
 

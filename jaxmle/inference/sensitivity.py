@@ -1,4 +1,4 @@
-"""Derivatives at a finished fit: each row's pull on it, and a covariance that was left for later."""
+"""Derivatives at a finished fit: each row's pull on it, and a covariance left for later."""
 
 from __future__ import annotations
 

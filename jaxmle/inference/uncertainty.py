@@ -33,7 +33,7 @@ def estimate(
     target = make(fit)
     if method == "profile" and not fit._has_cov and target.estimate.shape[-1] > MOST_FOR_NEWTON:
         raise ValueError(
-            f"Profiles of {target.estimate.shape[-1]:,} numbers would each need many Hessians. Pass "
+            f"Profiles of {target.estimate.shape[-1]:,} numbers each need many Hessians. Pass "
             'method="wald", or profile a few with derive, as in lambda p: p["beta"][:3].'
         )
     if method == "bootstrap":

@@ -28,7 +28,9 @@ class DistributionModel(Model):
         if isinstance(kind, dist.Distribution):
             raise TypeError(f"Pass the class, dist.{type(kind).__name__}, not an instance of it.")
         self.name, self.width = kind.__name__, width
-        self.kind = kind if isinstance(kind, type) else getattr(dist, self.name + "Probs", None)
+        self.kind: Any = (
+            kind if isinstance(kind, type) else getattr(dist, self.name + "Probs", None)
+        )
         ranges = _arguments(self.kind, self.name)
         self.given = tuple(name for name, support in ranges.items() if support.is_discrete)
         self.log_prob, self.sample, self.init, self.params = self._log_prob, self._sample, None, {}

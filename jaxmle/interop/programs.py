@@ -158,7 +158,7 @@ class BoundProgram(Program):
 
     def _find_flaws(self, data: Any) -> tuple[dict[str, Array], dict[str, Any]]:
         """Outcomes with what their masks hide set to 0, and each site's impossible values."""
-        shown, outside = {}, {}
+        shown, outside = dict[str, Array](), {}
         for name, site in sites.observed(sites.trace(self.run, {}, data)).items():
             law, value, argument = site["fn"], jnp.asarray(site["value"]), self.sites.observed[name]
             if argument and (mask := supports.mask_of(law)) is not None:

@@ -83,7 +83,7 @@ def survey(program: Callable[..., Any], data: dict[str, jax.ShapeDtypeStruct]) -
             sites = trace(program, {}, data)
         for name, site in sites.items():
             if is_parameter(site):
-                if not jax.tree.structure(site["value"]).num_nodes == 1 or site["value"] is None:
+                if not jax.tree_util.all_leaves([site["value"]]):
                     raise ValueError(
                         f"The param site {name!r} needs an array as its initial value."
                     )

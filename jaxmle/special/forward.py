@@ -30,7 +30,7 @@ def forward(
 
     def of_values(values: list[Array], params: Any) -> Array:
         moved = params | dict(zip(names, values, strict=False))
-        return function(moved, *structure.unflatten(values[len(names) :]))
+        return function(moved, *jax.tree.unflatten(structure, values[len(names) :]))
 
     values = [jnp.asarray(value, float) for value in (*map(params.get, names), *columns)]
     return _partials(_together, of_values, ((),), values, (dict(params),))[()]
