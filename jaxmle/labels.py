@@ -57,9 +57,12 @@ def _split(series: Any, named: dict[Any, Any]) -> Any:
     """A pandas series with a value for each label, or for each row of the grouped frame."""
     if len(series) == len(named) and set(series.index) == named.keys():
         return dict(series.items())
-    are_indexed = series.index.is_unique and all(hasattr(data, "loc") for data in named.values())
-    if are_indexed and len(series) >= sum(map(len, named.values())):
-        return {label: series.loc[data.index] for label, data in named.items()}
+    if series.index.is_unique and all(hasattr(data, "loc") for data in named.values()):
+        first, *others = (data.index for data in named.values())
+        places = series.index.get_indexer(first.append(others))
+        if (places >= 0).all():
+            ends = np.cumsum(list(map(len, named.values())))[:-1]
+            return dict(zip(named, np.split(np.asarray(series)[places], ends), strict=True))
     raise DataError(
         "A pandas series among the options must be indexed by the datasets' labels, or uniquely by "
         "their rows. Otherwise group it as the data is grouped, or pass series.to_numpy()."

@@ -2,7 +2,7 @@
 
 import datetime
 import numbers
-from collections.abc import Iterator, Mapping, Set
+from collections.abc import Callable, Iterator, Mapping, Set
 from typing import Any
 
 import jax
@@ -111,22 +111,29 @@ def _concrete(values: Any, what: str) -> Any:
 
 
 def _from_objects(items: np.ndarray, what: str) -> np.ndarray:
-    def each(test: Any) -> np.ndarray:
-        return np.vectorize(test, otypes=[bool])(items)
+    kinds = set(map(type, items.flat))
 
-    missing = each(lambda item: type(item).__name__ in MISSING_MARKERS)
-    text = each(lambda item: isinstance(item, str | bytes))
-    imaginary = each(lambda item: isinstance(item, complex | np.complexfloating))
-    number = each(lambda item: isinstance(item, numbers.Number | np.bool_ | jax.Array))
-    if each(lambda item: isinstance(item, _TIME_TYPES) or hasattr(item, "to_timestamp")).any():
+    def each(test: Callable[[type], bool]) -> np.ndarray:
+        passing = set(filter(test, kinds))
+        if len(passing) in (0, len(kinds)):
+            return np.full(items.shape, bool(passing))
+        return np.reshape([type(item) in passing for item in items.flat], items.shape)
+
+    def are(*bases: Any) -> np.ndarray:
+        return each(lambda kind: issubclass(kind, bases))
+
+    if are(*_TIME_TYPES).any() or any(kind.__name__ == "Period" for kind in kinds):
         raise DataError(f"Found dates or durations in the {what}. {_TIMES}")
+    missing = each(lambda kind: kind.__name__ in MISSING_MARKERS)
+    text, imaginary = are(str, bytes), are(complex, np.complexfloating)
+    number = are(numbers.Number, np.bool_, jax.Array)
     rules = [
         Rule(text, "text", _TEXT, what),
         Rule(imaginary, "complex", _COMPLEX, what),
         Rule(~(missing | number), "non-numeric", "Convert them to numbers first.", what),
     ]
     enforce(rules, {what: items})
-    if items.size and each(lambda item: isinstance(item, numbers.Integral | np.bool_)).all():
+    if items.size and are(numbers.Integral, np.bool_).all():
         whole = np.array(items.tolist())  # they may be indices or a mask
         if whole.dtype.kind in "biu":
             return whole

@@ -20,6 +20,7 @@ from jaxmle.constraints import spacing
 from jaxmle.data.parts import split
 from jaxmle.data.rows import Rows
 from jaxmle.engine import differences
+from jaxmle.engine.compiled import SOLVERS_KEPT
 from jaxmle.engine.custom import in_natural_terms, observations
 from jaxmle.engine.layout import Layout
 from jaxmle.engine.linalg import conjugate_axes
@@ -43,12 +44,17 @@ def differentiable(plan: Plan, solve: Callable[[Task], Solution], batched: bool)
         shared = {"tol": None, "max_steps": None}
         leaves = jax.tree.leaves(tangents[0]._replace(**shared))
         changes = {i: leaf for i, leaf in enumerate(leaves) if not isinstance(leaf, SymbolicZero)}
-        moves: Any = functools.partial(_moves, plan)
-        moves = jax.jit(jax.vmap(moves) if batched else moves)
+        moves = _mover(Plan(plan.model, None, plan.drop_missing), batched)
         still = jax.tree.map(_no_change, solution)
         return solution, still._replace(**moves(task._replace(**shared), solution, changes))
 
     return solved
+
+
+@functools.lru_cache(SOLVERS_KEPT)
+def _mover(plan: Plan, batched: bool) -> Any:
+    moves = functools.partial(_moves, plan)
+    return jax.jit(jax.vmap(moves) if batched else moves)
 
 
 def _no_change(array: Array) -> Any:
