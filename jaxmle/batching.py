@@ -20,7 +20,7 @@ from jaxmle.request import Options, Request, check_options, checked, make_task, 
 def read_batch(request: Request, datasets: Any) -> Task | list[Task | str]:
     """One stacked task if the datasets have one shape; otherwise a task or a complaint for each."""
     model = request.plan.model
-    data = _read_datasets(model, datasets)
+    data = _read_datasets(model, datasets, request.plan.drop_missing)
     # Dropping rows makes a custom model's datasets unequal, as they cannot be padded.
     drops = request.plan.drop_missing and isinstance(model, Model) and not is_traced(data)
     if isinstance(data, _Separate):
@@ -47,7 +47,7 @@ class _Separate(list[Any]):
     """One entry for each dataset. Not a pytree, so that `_pick` can tell it from the user's."""
 
 
-def _read_datasets(model: Family | Model, datasets: Any) -> Any:
+def _read_datasets(model: Family | Model, datasets: Any, drop: bool) -> Any:
     if is_frame(datasets):
         raise DataError(
             "A data frame could hold a dataset in each row or in each column. "
@@ -67,7 +67,7 @@ def _read_datasets(model: Family | Model, datasets: Any) -> Any:
         raise DataError("There are no datasets.")
     if all(np.isscalar(item) for item in items):
         raise DataError("Each dataset must be a sequence of values. For one dataset, use fit.")
-    separate = _Separate(_or_complaint(read_data, model, item) for item in items)
+    separate = _Separate(_or_complaint(read_data, model, item, None, drop) for item in items)
     if isinstance(model, Model) or is_traced(items) or not _common_length(separate):
         return separate
     if len({(sample.upper is None, sample.weights is None) for sample in separate}) > 1:

@@ -43,7 +43,8 @@ def bad_start(fit: Fit) -> str:
             return (
                 f"The log likelihood is not finite at the start, {start}: it is {values[bad[0]]}"
                 f"{f'{place} {first}' * (len(values) > 1)}. {_CURE}, or give a parameter the "
-                "constraint that its formula needs, such as jm.positive() for a scale."
+                "constraint that its formula needs, such as jm.positive() for a scale. An index "
+                "that is out of range can give NaN too."
             )
         gradient = jax.jit(jax.grad(lambda *arguments: rows(*arguments).sum()))
 

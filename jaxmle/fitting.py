@@ -12,6 +12,8 @@ import optax
 
 from jaxmle import minibatch
 from jaxmle.batching import first_dataset, read_batch
+from jaxmle.data.arrays import as_mapped_leaf
+from jaxmle.data.frames import require_one_order
 from jaxmle.engine.compiled import Effort, solver
 from jaxmle.engine.implicit import differentiable
 from jaxmle.engine.layout import Layout
@@ -98,8 +100,10 @@ def fit(
     request = read_request(
         model, weights, fixed, bounds, truncate, init, optimizer, max_steps, tol, trace, missing
     )
-    plan, sample = request.plan, read_data(model, data, keep_mapped=batch_size is not None)
-    task = make_task(request, sample, request.options)
+    plan, options = request.plan, request.options
+    require_one_order(data, weights, options.fixed, options.window)
+    read = as_mapped_leaf if batch_size is not None and isinstance(model, Model) else None
+    task = make_task(request, read_data(model, data, read, plan.drop_missing), options)
     check_options(model, task)
     if transformed:
         return Fit.of(plan, task, _solve_traced(plan, task, batched=False))

@@ -11,6 +11,8 @@ from jaxmle.families import Family
 from jaxmle.model import Model
 from jaxmle.request import Options
 
+_GROUP_IT = "Group it as the data is grouped, or pass a mapping by label."
+
 
 def named_datasets(model: Family | Model, datasets: Any) -> dict[Any, Any] | None:
     """By label; None if they have none.
@@ -18,7 +20,15 @@ def named_datasets(model: Family | Model, datasets: Any) -> dict[Any, Any] | Non
     For a custom model, a mapping with a key that it looks up is one pytree of stacked arrays.
     """
     if is_grouped(datasets):
-        return groups(datasets)
+        named = groups(datasets)
+        if isinstance(model, Family) and any(
+            np.shape(group)[1:] > (1,) for group in named.values()
+        ):
+            raise DataError(
+                'A family is fitted to one column. In pandas, pass frame.groupby("g")["x"]; in '
+                'polars, dict(frame.group_by("g").agg("x").iter_rows()).'
+            )
+        return named
     if not isinstance(datasets, Mapping):
         return None
     if isinstance(model, Model) and set(model.keys_read(_unstacked(datasets)) or ()) & {*datasets}:
@@ -41,11 +51,14 @@ def aligned(options: Options, named: dict[Any, Any]) -> Options:
         elif hasattr(value, "loc") and not is_frame(value):
             value = _split(value, named)
         if not isinstance(value, Mapping):
+            if len(named) > 1 and getattr(value, "shape", None) == (_row_count(named),) != (
+                len(named),
+            ):
+                raise DataError(f"Found {what} for all rows together. {_GROUP_IT}")
             return value
         for label in named.keys() - value.keys():
             raise DataError(f"Found no value of {what} for the dataset {label!r}.")
-        # A row for each dataset, which cannot be taken for a value for each observation.
-        return [value[label] if np.ndim(value[label]) else [value[label]] for label in named]
+        return [_beside(value[label], data) for label, data in named.items()]
 
     weights, *by_name = options
     return Options(
@@ -53,17 +66,38 @@ def aligned(options: Options, named: dict[Any, Any]) -> Options:
     )
 
 
+def _row_count(named: dict[Any, Any]) -> int:
+    return sum(sum(getattr(data, "shape", ())[:1]) for data in named.values())
+
+
+def _beside(value: Any, data: Any) -> Any:
+    """One dataset's option, in the order of its rows."""
+    if not np.ndim(value):
+        return [value]  # so that the stack of them is not taken for a value for each observation
+    if hasattr(value, "loc") and hasattr(data, "loc") and not value.index.equals(data.index):
+        is_shuffled = value.index.is_unique and set(value.index) == set(data.index)
+        return value.loc[data.index] if is_shuffled else value
+    return value
+
+
 def _split(series: Any, named: dict[Any, Any]) -> Any:
     """A pandas series with a value for each label, or for each row of the grouped frame."""
+    readings = []
     if len(series) == len(named) and set(series.index) == named.keys():
-        return dict(series.items())
+        readings.append(dict(series.items()))
     if series.index.is_unique and all(hasattr(data, "loc") for data in named.values()):
         first, *others = (data.index for data in named.values())
-        places = series.index.get_indexer(first.append(others))
-        if (places >= 0).all():
+        rows = first.append(others)
+        places = series.index.get_indexer(rows)
+        if rows.is_unique and (places >= 0).all():
             ends = np.cumsum(list(map(len, named.values())))[:-1]
-            return dict(zip(named, np.split(np.asarray(series)[places], ends), strict=True))
-    raise DataError(
-        "A pandas series among the options must be indexed by the datasets' labels, or uniquely by "
-        "their rows. Otherwise group it as the data is grouped, or pass series.to_numpy()."
-    )
+            readings.append(
+                dict(zip(named, np.split(np.asarray(series)[places], ends), strict=True))
+            )
+    if len(readings) != 1:
+        raise DataError(
+            "The index of a pandas series among the options must hold either the datasets' labels "
+            f"or each of their rows once, but this holds {'both' if readings else 'neither'}. "
+            + _GROUP_IT
+        )
+    return readings[0]

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxmle.constraints import Constraint
-from jaxmle.data.arrays import as_tree
+from jaxmle.data.arrays import Reader, as_leaf, as_tree
 from jaxmle.data.frames import columns, is_frame, keys_of, watch
 from jaxmle.data.rules import Rule, finite_values
 from jaxmle.data.sample import named_leaves
@@ -85,11 +85,11 @@ class Model:
             known[keys] = found
         return found
 
-    def arrays(self, data: Any, keep_mapped: bool = False) -> Any:
+    def arrays(self, data: Any, read: Reader = as_leaf) -> Any:
         """The data as `log_prob` is to get it."""
         if is_frame(data) and (keys := self.keys_read(data)) is not None:
             data = columns(data, keys)
-        return as_tree(data, keep_mapped)
+        return as_tree(data, read)
 
     def rules(self, data: Any) -> Iterator[Rule]:
         for what, values in named_leaves(data).items():

@@ -13,6 +13,7 @@ from jaxmle.diagnosis import bad_start
 from jaxmle.errors import FEW, counted, listed
 from jaxmle.families.family import Family, Limit, Obstacle
 from jaxmle.families.mixing import Mixture
+from jaxmle.model import Model
 from jaxmle.status import Status
 from jaxmle.tables import Table, digits, number
 
@@ -20,6 +21,10 @@ if TYPE_CHECKING:
     from jaxmle.result import Fit
 
 MOST_ROWS = 100
+_CUSTOM_CAUSES = (
+    " If the support ends at a parameter, give that parameter bounds= at the data's extreme. If an "
+    "estimate in fit.params is huge or tiny, it may be running to a limit: fit the simpler model."
+)
 
 
 def summary(fit: Fit) -> Table:
@@ -40,6 +45,11 @@ def message(fit: Fit) -> str:
     if isinstance(ending, Obstacle) and fit.status != Status.INVALID_DATA:
         return (fit.status == Status.NO_MAXIMUM and _degeneracy(fit)) or ending.reason
     match fit.status:
+        case Status.CONVERGED if isinstance(fit.model, Model) and fit._on_kinks.any():
+            return (
+                "The maximum lies on kinks, and was verified there. The standard errors hold only "
+                "if the model is the data's true density: the bootstrap's do not need that."
+            )
         case Status.CONVERGED:
             return f"The maximum was verified {f'after {steps}' if fit.steps else 'directly'}."
         case Status.BOUNDARY if tied:
@@ -61,6 +71,7 @@ def message(fit: Fit) -> str:
                 "Use fewer components."
                 if isinstance(fit.model, Mixture)
                 else "Fix or remove a parameter."
+                + " If it is a poor start that led here, pass init=." * isinstance(fit.model, Model)
             )
         case Status.INVALID_DATA:
             return _complaint(fit)
@@ -82,13 +93,18 @@ def _why_not_converged(fit: Fit, steps: str) -> str:
     distance = float(fit._solution.distance)
     if math.isnan(distance) and not fit.steps:
         return bad_start(fit)
+    causes = _CUSTOM_CAUSES * isinstance(fit.model, Model)
     if math.isnan(distance):
-        return f"The optimiser diverged after {steps}. Lower its learning rate, or use the default."
+        return f"The optimiser diverged after {steps}. If you chose it, lower its rate.{causes}"
     doubt = " Truncated data may have no maximum in this family: then fix or bound a parameter."
     return (
-        f"Stopped after {steps}, an estimated {distance:.2g} standard errors from the maximum. "
-        "Raise max_steps, or try another init or optimizer."
-    ) + doubt * _is_truncated(fit)
+        (
+            f"Stopped after {steps}, an estimated {distance:.2g} standard errors from the maximum. "
+            "Raise max_steps, or try another init or optimizer."
+        )
+        + doubt * _is_truncated(fit)
+        + causes
+    )
 
 
 def _is_truncated(fit: Fit) -> bool:
@@ -152,6 +168,11 @@ def _complaint(fit: Fit) -> str:
         fit._checked_task()
     except ValueError as error:
         return str(error)
+    if isinstance(fit.model, Model):
+        return (
+            "Nothing is left to count, or log_prob indexes a parameter past its end, which JAX "
+            "allows without a word. Codes for k groups must run from 0 to k - 1."
+        )
     return "The data cannot be used."
 
 

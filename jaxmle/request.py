@@ -1,6 +1,7 @@
 """The arguments of `fit` and `fit_many`, checked and turned into a plan and tasks."""
 
 import copy
+import functools
 import numbers
 from collections.abc import Mapping
 from typing import Any, NamedTuple
@@ -11,7 +12,7 @@ import optax
 
 from jaxmle import families, interop
 from jaxmle.constraints import Constraint
-from jaxmle.data.arrays import as_array, as_vector, is_traced, namespace
+from jaxmle.data.arrays import as_array, as_filled_leaf, as_leaf, as_vector, is_traced, namespace
 from jaxmle.data.censored import Binned, Censored
 from jaxmle.data.rules import enforce
 from jaxmle.data.sample import WINDOW_ENDS, Sample
@@ -166,20 +167,20 @@ def _by_name(values: Any, option: str, names: Any) -> dict[str, Any]:
     return dict(values)
 
 
-def read_data(
-    model: Family | Model, data: Any, read: Any = as_vector, keep_mapped: bool = False
-) -> Sample:
-    """One dataset, as arrays. For a batch, `read` is what checks the shape of a family's."""
+def read_data(model: Family | Model, data: Any, read: Any = None, drop: bool = False) -> Sample:
+    """One dataset, as arrays. `read` takes the place of the usual reader of each."""
     if isinstance(data, Censored | Binned):
         if isinstance(model, Model):
             raise TypeError(f"jm.{type(data).__name__} {_NEEDS_TAILS}")
-        sample = jax.tree.map(lambda array: read(array, "data"), data.sample())
+        sample = jax.tree.map(lambda array: (read or as_vector)(array, "data"), data.sample())
+    elif isinstance(model, Family):
+        sample = Sample((read or as_vector)(data, "data"), None, {})
     else:
-        sample = Sample(
-            read(data, "data") if isinstance(model, Family) else model.arrays(data, keep_mapped),
-            None,
-            {},
+        gaps: list[np.ndarray] = []
+        data = model.arrays(
+            data, functools.partial(as_filled_leaf, gaps) if drop else read or as_leaf
         )
+        sample = Sample(data, np.where(np.any(gaps, axis=0), np.nan, 1.0) if gaps else None, {})
     leaves = jax.tree.leaves(sample.data)
     if not any(leaf.size for leaf in leaves if leaf.ndim or len(leaves) == 1):
         raise DataError("The data is empty.")
@@ -227,7 +228,7 @@ def make_task(
     weights = options.weights
     if weights is not None:
         weights = per_row(as_array(weights, "weights"), "weights")
-    if sample.weights is not None:  # the counts of bins; a negative factor must stay one
+    if sample.weights is not None:  # counts of bins, or gaps; a negative factor must stay one
         counts, xp = sample.weights, namespace(sample, weights)
         weights = counts if weights is None else xp.where(counts < 0, counts, counts * weights)
     named = [(as_array(options.window[what], what), what) for what in WINDOW_ENDS if options.window]

@@ -14,7 +14,7 @@ from jaxmle import distribution, report, storage
 from jaxmle.data.arrays import is_traced
 from jaxmle.engine.layout import Layout
 from jaxmle.engine.run import blank_solutions
-from jaxmle.engine.search import Solution
+from jaxmle.engine.search import ON_KINKS, Solution
 from jaxmle.engine.task import Plan, Separate, Task
 from jaxmle.errors import require_known
 from jaxmle.families.family import Family, Limit, Obstacle
@@ -321,8 +321,9 @@ class Fit(Shown):
         """One fit of a batch by its position or name, or several by a slice, mask or positions."""
         count = len(self)
         if isinstance(index, str):
-            require_known(index, list(map(str, self.labels or ())), "dataset")
-            index = list(map(str, self.labels or ())).index(index)
+            index = self._position(index)
+        elif isinstance(index, list) and index and isinstance(index[0], str):
+            index = list(map(self._position, index))
         if not is_traced(index):  # JAX would clamp a position that is out of range
             index = range(count)[index] if isinstance(index, int) else np.arange(count)[index]
         picked: Fit = jax.tree.map(lambda array: array[index], self)
@@ -340,6 +341,14 @@ class Fit(Shown):
         if isinstance(task, str):
             return replace(picked, _separate=Separate([task]))
         return replace(picked, _separate=None, _fixed=task.fixed, _task=task)._locked()
+
+    def __contains__(self, label: Any) -> bool:
+        return label in (self.labels or ())
+
+    def _position(self, name: str) -> int:
+        names = list(map(str, self.labels or ()))
+        require_known(name, names, "dataset")
+        return names.index(name)
 
     def _table(self) -> Table:
         return Table(f"Fit({self.model.name}, traced)") if is_traced(self) else report.summary(self)
@@ -359,6 +368,14 @@ class Fit(Shown):
     def _ending(self) -> Limit | Obstacle | None:
         code = int(self._solution.ending)
         return self.model.endings[code - 1] if code and isinstance(self.model, Family) else None
+
+    @property
+    def _on_kinks(self) -> np.ndarray:
+        """Which estimates of one fit lie on a kink or cliff, where no Hessian tells their moves."""
+        model = self.model
+        if isinstance(model, Model):
+            return np.full(self._layout.size, self._solution.ending == ON_KINKS)
+        return self._layout.each(lambda name, _: name in model.kinks).astype(bool)
 
     @property
     def _is_plain(self) -> bool:

@@ -52,6 +52,8 @@ def test_in_a_fixed_value(shape):
 def test_in_a_bound_that_holds():
     slopes = jax.jacfwd(lambda low: jm.fit("normal", X, bounds={"loc": (low, None)}).params)(9.0)
     assert slopes["loc"] == 1
+    error = jax.grad(lambda low: jm.fit("normal", X, bounds={"scale": (low, None)}).se["loc"])(9.0)
+    assert error == pytest.approx(15**-0.5)
     assert slopes["scale"] == pytest.approx((9 - X.mean()) / np.sqrt(np.mean((X - 9) ** 2)))
 
 
@@ -111,6 +113,15 @@ def test_tied_parameters():
     model = jm.Model(lambda p, k: jnp.log(p["shares"])[k], {"shares": jm.simplex(3)})
     kinds = np.arange(15) % 3
     assert_matches_differences(lambda w: jm.fit(model, kinds, weights=w, tol=1e-12), WEIGHTS)
+
+
+def test_a_custom_kink_gives_nan_not_a_wrong_number():
+    median = jm.Model(lambda p, x: -abs(x - p["loc"]), {"loc": jm.real()})
+    fit = jm.fit(median, X)
+    assert fit.params["loc"] == pytest.approx(np.median(X))
+    assert "on kinks" in fit.message
+    assert np.isnan([fit.sandwich().se["loc"], *fit.influence()["loc"]]).all()
+    assert np.isnan(jax.jvp(lambda x: jm.fit(median, x).params["loc"], [X], [WEIGHTS])[1])
 
 
 def test_influence_on_a_mean_and_a_deviation():

@@ -75,6 +75,35 @@ def test_a_model_takes_the_columns_that_it_reads(library):
         jm.fit(SLOPE, library.DataFrame({"x": [1], "yy": [2]}))
 
 
+@pytest.mark.parametrize("make", [lambda c: pd.DataFrame(c).convert_dtypes(), pl.DataFrame])
+def test_an_index_and_a_mask_with_gaps_keep_their_types(make):
+    model = jm.Model(
+        lambda p, d: norm.logpdf(d["y"] * ~d["off"], p["level"][d["group"]]), {"level": jm.real(2)}
+    )
+    frame = make(
+        {
+            "group": [0, 1, None, 1, 0],
+            "off": [False, True, False, False, None],
+            "y": [1, 2, 3, 4, 5],
+        }
+    )
+    assert_allclose(jm.fit(model, frame, missing="drop").params["level"], [1, 2])
+    with pytest.raises(jm.DataError, match=r"missing value in the data\['group'\]"):
+        jm.fit(model, frame)
+
+
+def test_rows_in_doubt_are_refused():
+    with pytest.raises(jm.DataError, match="same index in different orders"):
+        jm.fit("poisson", FRAME.x.sort_values(), weights=FRAME.w)
+    units = pd.DataFrame({"id": [2, 0, 1], "x": [1, 5, 9], "n": [10, 20, 30]})
+    with pytest.raises(jm.DataError, match="holds both"):
+        jm.fit_many("binomial", units.groupby("id").x, fixed={"trials": units.n})
+    with pytest.raises(jm.DataError, match="for all rows together"):
+        jm.fit_many("poisson", FRAME.groupby("site").x, weights=FRAME.w.to_numpy())
+    with pytest.raises(jm.DataError, match="fitted to one column"):
+        jm.fit_many("poisson", FRAME.groupby("site"))
+
+
 def test_a_frame_for_a_function_of_a_matrix_or_under_jit():
     frame = pd.DataFrame({"x": [1, 2], "y": [2, 5]})
     of_matrix = jm.Model(lambda p, d: norm.logpdf(d[:, 1], p["slope"] * d[:, 0]), SLOPE.params)
@@ -89,7 +118,8 @@ def test_named_datasets_keep_their_labels(model):
         assert fits.labels == ("a", "b")
         assert_allclose(fits.params["loc"], [6, 3])
         assert fits["b"].params["loc"] == pytest.approx(3)
-        assert fits[::-1].labels == ("b", "a")
+        assert fits[::-1].labels == fits[["b", "a"]].labels == ("b", "a")
+        assert "a" in fits
         assert fits.to_frame().loc["b", "n_obs"] == 3
     with pytest.raises(ValueError, match="Unknown dataset"):
         fits["c"]
@@ -104,7 +134,12 @@ def test_groups_of_a_frame_and_whole_labels():
 
 def test_options_follow_the_labels():
     groups = FRAME.groupby("site")
-    for weights in (groups["w"], FRAME["w"][::-1], {"b": [1, 1, 2], "a": [3, 1]}):
+    for weights in (
+        groups["w"],
+        FRAME[::-1].groupby("site").w,
+        FRAME["w"][::-1],
+        {"b": [1, 1, 2], "a": [3, 1]},
+    ):
         assert_allclose(
             jm.fit_many("poisson", groups["x"], weights=weights).params["rate"], [5, 3.75]
         )

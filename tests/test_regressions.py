@@ -98,6 +98,26 @@ def test_separation_and_collinearity(seed):
         jm.fit(LOGISTIC, {"X": X[:, [0, 1, 1]] * [1, 1, 0.3], "y": y})
 
 
+def test_an_index_out_of_range_is_refused():
+    model = jm.Model(
+        lambda p, d: norm.logpdf(d["y"], p["level"][d["group"]]), {"level": jm.real(2)}
+    )
+    y = [1.0, 2.0, 3.0, 6.0]
+    assert_allclose(jm.fit(model, {"y": y, "group": [0, 0, 1, 1]}).params["level"], [1.5, 4.5])
+    with pytest.raises(jm.DataError, match="past its end"):
+        jm.fit(model, {"y": y, "group": [0, 1, 1, 2]})
+
+
+def test_a_cliff_says_to_bound_it():
+    def log_prob(params, x):
+        return jnp.where(x <= params["end"], -jnp.log(params["end"]), -jnp.inf)
+
+    model, x = jm.Model(log_prob, {"end": jm.positive()}), [1.0, 7.0, 3.0]
+    with pytest.raises(jm.FitError, match="bounds= at the data's extreme"):
+        jm.fit(model, x)
+    assert jm.fit(model, x, bounds={"end": (7, None)}).params["end"] == 7
+
+
 def test_a_nan_at_the_start_names_its_row():
     model = jm.Model(lambda p, x: p["a"] * jnp.log(x) - p["a"] ** 2, {"a": jm.real()})
     with pytest.raises(
@@ -221,12 +241,27 @@ class TestManyParameters:
         assert fit.status == jm.Status.NOT_IDENTIFIED
         assert len(fit.message) < 400
 
-    def test_separation(self):
+    def test_empty_categories(self):
+        kinds = np.random.default_rng(0).integers(200, size=500)
+        model = jm.Model(lambda p, k: jnp.log(p["shares"])[k], {"shares": jm.simplex(200)})
+        fit, shares = jm.fit(model, kinds), np.bincount(kinds, minlength=200) / 500
+        assert_allclose(fit.params["shares"], shares, rtol=1e-6)
+        errors = np.where(shares > 0, np.sqrt(shares * (1 - shares) / 500), np.nan)
+        assert_allclose(fit.se["shares"], errors, rtol=1e-6)
+
+    def test_raw_years_and_separation(self):
         rng = np.random.default_rng(0)
         X, y = rng.normal(size=(2000, 150)), rng.integers(2, size=2000) * 1.0
         model = jm.Model(logistic, {"beta": jm.real(150)})
         theirs = sm.Logit(y, X).fit(disp=0, tol=1e-13)
         assert_allclose(jm.fit(model, {"X": X, "y": y}).params["beta"], theirs.params, atol=1e-7)
+        years = X.copy()
+        years[:, :3] = rng.integers(-15, 15, (2000, 1)) ** np.arange(3)
+        theirs = sm.Logit(y, years).fit(disp=0, tol=1e-13)
+        years[:, :3] = (years[:, 1:2] + 2005) ** np.arange(3)
+        assert_allclose(
+            jm.fit(model, {"X": years, "y": y}).params["beta"][2:], theirs.params[2:], atol=1e-7
+        )
         X[:, 7] = y * (np.arange(2000) < 30)
         with pytest.raises(jm.FitError, match=r"NO_MAXIMUM: .* beta\[7\] rises"):
             jm.fit(model, {"X": X, "y": y})

@@ -14,6 +14,7 @@ from jaxmle.errors import DataError
 
 # pandas is optional, so its markers are known by name.
 MISSING_MARKERS = ("NoneType", "NAType", "MaskedConstant")
+Reader = Callable[[Any, str], Any]
 _TIMES = (
     "Convert them to numbers in a unit of your choice, as in "
     "(end - start) / np.timedelta64(1, 'D')."
@@ -68,7 +69,26 @@ def as_vector(values: Any, what: str) -> Any:
     return array.reshape(-1)
 
 
-def as_tree(data: Any, keep_mapped: bool = False) -> Any:
+def as_leaf(values: Any, what: str) -> Any:
+    return as_array(values, what, keep_integers=True)
+
+
+def as_mapped_leaf(values: Any, what: str) -> Any:
+    """A mapped file is left unread."""
+    return values if isinstance(values, np.memmap) else as_leaf(values, what)
+
+
+def as_filled_leaf(gaps: list[np.ndarray], values: Any, what: str) -> Any:
+    """Indices and masks cannot hold NaN, so their missing rows are filled, and added to `gaps`."""
+    array, own = as_leaf(values, what), getattr(values, "dtype", None)
+    kind = str(own).lower()  # as NumPy, pandas and polars all spell it
+    if array.dtype.kind != "f" or not array.ndim or not kind.startswith(("int", "uint", "bool")):
+        return array
+    gaps.append(np.isnan(array).reshape(len(array), -1).any(axis=1))
+    return np.nan_to_num(array).astype(bool if kind.startswith("bool") else np.int64)
+
+
+def as_tree(data: Any, read: Reader = as_leaf) -> Any:
     """A custom model's data: an array, or a pytree of them. A sequence of numbers is an array."""
 
     def is_array(node: Any) -> bool:
@@ -78,12 +98,9 @@ def as_tree(data: Any, keep_mapped: bool = False) -> Any:
             return True
         return not any(isinstance(item, Mapping) or np.ndim(item) for item in node[:1] + node[-1:])
 
-    def read(path: Any, leaf: Any) -> Any:
-        if keep_mapped and isinstance(leaf, np.memmap):
-            return leaf
-        return as_array(leaf, "data" + jax.tree_util.keystr(path), keep_integers=True)
-
-    return jax.tree.map_with_path(read, data, is_leaf=is_array)
+    return jax.tree.map_with_path(
+        lambda path, leaf: read(leaf, "data" + jax.tree_util.keystr(path)), data, is_leaf=is_array
+    )
 
 
 def _concrete(values: Any, what: str) -> Any:

@@ -1,12 +1,13 @@
 """Data frames and groups of pandas and polars, which are known by their shape, not imported."""
 
+import functools
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, cast
 
 import jax
 import jax.numpy as jnp
 
-from jaxmle.data.arrays import as_array, as_tree
+from jaxmle.data.arrays import as_filled_leaf, as_tree
 from jaxmle.errors import DataError, require_known
 from jaxmle.precision import arithmetic
 
@@ -16,7 +17,7 @@ def is_frame(data: Any) -> bool:
 
 
 def is_grouped(data: Any) -> bool:
-    return type(data).__name__.endswith("GroupBy")
+    return type(data).__name__.endswith(("GroupBy", "Resampler"))
 
 
 def groups(grouped: Any) -> dict[Any, Any]:
@@ -28,11 +29,29 @@ def keys_of(table: Any) -> list[Any]:
     return list(table.columns if is_frame(table) else table)
 
 
+def require_one_order(*things: Any) -> None:
+    """Rows are matched by position, which is in doubt if pandas indexes say otherwise."""
+    flat = (
+        each for thing in things for each in (thing.values() if type(thing) is dict else [thing])
+    )
+    indexes = [each.index for each in flat if hasattr(each, "iloc")]
+    for index in indexes[1:]:
+        if (
+            not index.equals(indexes[0])
+            and len(index) == len(indexes[0])
+            and set(index) == set(indexes[0])
+        ):
+            raise DataError(
+                "Two pandas inputs have the same index in different orders. Align them, as "
+                "a.reindex(b.index) does, or pass to_numpy() to match their rows by position."
+            )
+
+
 def columns(frame: Any, names: list[Any]) -> dict[Any, Any]:
     for name in names:
         if name not in frame.columns:
             require_known(name, list(map(str, frame.columns)), "column")
-    return {name: as_array(frame[name], f"data[{name!r}]", keep_integers=True) for name in names}
+    return {name: frame[name] for name in names}
 
 
 def watch(function: Callable[[Any], Any], table: Any) -> tuple[list[Any] | None, bool]:
@@ -71,8 +90,14 @@ class _Watched(Mapping[Any, Any]):
             raise KeyError(key)
         return self.standing_for(key)
 
+    def __getattr__(self, name: str) -> Any:
+        if name in self and is_frame(self.table):
+            self.asked[name] = None
+            raise DataError(f"log_prob gets a data frame as a dict: write data[{name!r}].")
+        raise AttributeError(name)
+
     def standing_for(self, key: Any) -> Any:
-        [tree] = as_tree({key: self.table[key]}).values()
+        [tree] = as_tree({key: self.table[key]}, functools.partial(as_filled_leaf, [])).values()
         return jax.tree.map(lambda array: jnp.zeros(array.shape, array.dtype), tree)
 
     def get(self, key: Any, default: Any = None) -> Any:

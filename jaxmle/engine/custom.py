@@ -9,7 +9,7 @@ import numpy as np
 from jax import Array, lax
 
 from jaxmle.data.rows import Rows
-from jaxmle.engine import differences, lapack
+from jaxmle.engine import differences, hazards
 from jaxmle.engine.layout import Layout
 from jaxmle.engine.problem import Posed, Problem
 from jaxmle.engine.starts import completed, strictly_inside
@@ -58,10 +58,18 @@ def pose_custom(model: Model, plan: Plan, task: Task) -> Posed:
     ):
         scores = functools.partial(_score_products, rows, counts, layout)
     problem = Problem(
-        loss, jnp.zeros(0), limits, unit, counts.size, False, in_turn=lapack.is_called(model, task)
+        loss,
+        jnp.zeros(0),
+        limits,
+        unit,
+        counts.size,
+        False,
+        in_turn=hazards.calls_lapack(model, task),
     )
     problem = problem._replace(start=_start(model, task, layout, problem)[None])
-    return Posed(problem, counts.total, is_valid(model, task) & (counts.total > 0), scores=scores)
+    valid = is_valid(model, task) & (counts.total > 0)
+    valid &= ~hazards.overruns(model, task, plain_loss, problem.start[0])
+    return Posed(problem, counts.total, valid, scores=scores)
 
 
 def observations(model: Model, task: Task) -> int | None:

@@ -13,7 +13,7 @@ from jax import Array, lax
 
 from jaxmle.engine.linalg import conjugate_axes, select
 from jaxmle.engine.problem import Posed
-from jaxmle.engine.search import Solution, loglik
+from jaxmle.engine.search import ON_KINKS, Solution, loglik
 from jaxmle.engine.task import NEWTON_STEPS
 from jaxmle.special.branching import in_any_dataset
 from jaxmle.status import Status
@@ -65,6 +65,7 @@ def _searched(posed: Posed, failed: Solution, is_stuck: Array) -> Solution:
         loglik=loglik(loss, n_obs),
         status=jnp.array(Status.CONVERGED, int),
         heading=0 * failed.heading,
+        ending=jnp.array(ON_KINKS, int),
         distance=jnp.sqrt(2 * gain),
     )
     return select(is_stuck & is_peak, found, failed)

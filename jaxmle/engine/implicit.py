@@ -71,7 +71,7 @@ def _moves(
     """The changes in a solution's fields, for changes in the task's leaves at some positions."""
     leaves, structure = jax.tree.flatten(task)
     model, theta, is_found = plan.model, solution.theta, solution.status <= Status.BOUNDARY
-    # A failed fit passes nothing back. In a limit, the formulas have no derivatives to give.
+    # A failed fit passes nothing back. In a limit or on a custom kink, the formulas give nothing.
     factor = jnp.where(solution.ending > 0, jnp.nan, 1.0)
     changes = {i: factor * jnp.where(is_found, change, 0.0) for i, change in changes.items()}
 
@@ -151,8 +151,10 @@ def covariance(plan: Plan, task: Task) -> Array:
     if not layout.is_plain:
         is_held = layout.raw.limits().side(start) != 0
 
+    held = jnp.where(layout.raw.limits().side(start) != 0, lax.stop_gradient(start), start)
+
     def loss(raw: Array) -> Array:
-        natural = layout.natural(jnp.where(is_held, lax.stop_gradient(start), raw))
+        natural = layout.natural(jnp.where(is_held, held, raw))
         return layout.stray(raw) - _loglik(plan, natural, task)
 
     change = jax.linearize(jax.grad(loss), start)[1]
@@ -164,7 +166,7 @@ def covariance(plan: Plan, task: Task) -> Array:
 
 
 def _inverse(hessian: Array) -> Array:
-    """Never as a batch of LAPACK calls: see `lapack`."""
+    """Never as a batch of LAPACK calls: see `hazards.calls_lapack`."""
     if len(hessian) <= MOST_FOR_NEWTON:
         axes = conjugate_axes(hessian)
         return axes.basis / axes.curvature @ axes.basis.T
@@ -203,9 +205,9 @@ def _loglik(plan: Plan, theta: Array, task: Task) -> Array:
 
 def _row_logliks(model: Family | Model, theta: Array, task: Task) -> Any:
     sample, params = task.sample, Layout.of(model, task.known).unflatten(theta) | task.known
+    params = beside_limits(model, params)
     if isinstance(model, Model):
         return jnp.ravel(model.log_prob(params, sample.data))
-    params = beside_limits(model, params)
     if not sample.is_partial:
         return model.log_prob(params, sample.data)
     window = sample.window and tuple(end + jnp.zeros(sample.length) for end in sample.window)

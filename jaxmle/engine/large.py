@@ -64,10 +64,12 @@ def search_large(plan: Plan, posed: Posed, tol: Array, max_steps: Any, start: Ar
         blur = jnp.linalg.norm(spacing(state.theta) / (scale * problem.limits.slope(state.theta)))
         allowed = tol + jnp.sqrt(problem.size) * jnp.minimum(blur, 1e-6)
         arrived = is_solved & (distance <= allowed)
-        rounding = 1e-14 * (1 + jnp.abs(loss))
-        stalls = jnp.where(loss < state.loss - rounding, 0, state.stalls + 1)
+        # Close by, rounding hides a gain in the loss but not in the distance.
+        rounding = jnp.where(distance < 1e-3, 1e-7 / problem.size, 0) + 1e-14 * (1 + jnp.abs(loss))
+        has_gained = (loss < state.loss - rounding) | (distance < state.distance / 2)
+        stalls = state.stalls + ~has_gained
         is_stuck = ~jnp.isfinite(loss + gradient.sum()) | (state.steps >= max_steps)
-        is_stuck |= stalls > PATIENCE
+        is_stuck |= stalls > 2 * PATIENCE
         state = state._replace(
             loss=loss,
             scale=scale,
@@ -144,7 +146,7 @@ def _solved(product: Product, target: Array, enough: Any) -> tuple[Array, Array]
 
     It stops early where H is not positive, and once x · target, which only grows, passes `enough`.
     """
-    goal, most = 1e-16 * (target @ target), min(10 * len(target), MOST_PRODUCTS)
+    goal = 1e-16 * (target @ target)
 
     def turn(state: Any) -> Any:
         x, residual, direction, count, _ = state
@@ -157,7 +159,12 @@ def _solved(product: Product, target: Array, enough: Any) -> tuple[Array, Array]
 
     def goes_on(state: Any) -> Array:
         x, residual, _, count, is_convex = state
-        return is_convex & (residual @ residual > goal) & (count < most) & (x @ target < enough)
+        return (
+            is_convex
+            & (residual @ residual > goal)
+            & (count < MOST_PRODUCTS)
+            & (x @ target < enough)
+        )
 
     x, residual, *_ = lax.while_loop(goes_on, turn, (0 * target, target, target, 0, True))
     return x, residual @ residual <= 1e8 * goal

@@ -32,7 +32,7 @@ class Problem(NamedTuple):
     ending: Callable[[Any, Array], Array] | None = None
     """A code above 0 where the search should stop short, from the arguments of `Ending.reached`."""
     in_turn: bool = False
-    """Whether the loss must not be put under `vmap`: see `lapack`."""
+    """Whether the loss must not be put under `vmap`: see `hazards.calls_lapack`."""
 
 
 class Posed(NamedTuple):

@@ -14,7 +14,7 @@ import numpy as np
 
 from jaxmle.data.parts import merged, split
 from jaxmle.data.sample import Sample
-from jaxmle.engine import lapack
+from jaxmle.engine import hazards
 from jaxmle.engine.compiled import Effort, solver
 from jaxmle.engine.layout import Layout
 from jaxmle.engine.search import Solution
@@ -79,7 +79,7 @@ def _run_blocks(plan: Plan, task: Task) -> tuple[Solution, Task]:
             solution = solve(copy.map_datasets(filled, task), last - first)
             return _to_numpy(solution, slice(last - first))
 
-    is_shared = len(firsts) > 1 and not lapack.is_called(plan.model, task, 1)
+    is_shared = len(firsts) > 1 and not hazards.calls_lapack(plan.model, task, 1)
     parts = list((_threads().map if is_shared else map)(run_block, firsts))
     return _concatenate(parts), copy.map_datasets(lambda room: room[:count])
 
@@ -106,7 +106,7 @@ def chunk_and_block(plan: Plan, task: Task) -> tuple[int, int]:
         uneven = isinstance(plan.model, Family) and bool(plan.model.endings)
         chunk = min(holding(CPU_CHUNK_VALUES >> 3 * uneven), 16 if few else CPU_CHUNK_DATASETS)
         block = min(holding(CPU_BLOCK_VALUES), 16 * chunk)
-        return 1 if lapack.is_called(plan.model, task, 1) else chunk, block
+        return 1 if hazards.calls_lapack(plan.model, task, 1) else chunk, block
     enough = 4 ** math.ceil(math.log(max(task.datasets, 256), 4))
     return (min(holding(ACCELERATOR_CHUNK_VALUES), enough),) * 2
 

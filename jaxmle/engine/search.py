@@ -18,6 +18,7 @@ from jaxmle.engine.verdict import Verdict
 from jaxmle.families.family import Family
 from jaxmle.status import Status
 
+ON_KINKS = 1  # a custom model's only ending
 _RAN_AWAY = -1  # a code beside those of the family's endings
 
 
@@ -37,7 +38,7 @@ class Solution(NamedTuple):
     path: Any
     """With `trace`: `theta`, the log likelihood and the distance, at the start and each step."""
     ending: Any
-    """Which of the family's `endings` the fit came to, counted from 1; otherwise 0."""
+    """Which of the family's `endings` the fit came to, counted from 1, or `ON_KINKS`; else 0."""
     extra: Any
     """In a limit, the estimates that only the simpler family has."""
 

@@ -10,7 +10,7 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from jaxmle.data.arrays import namespace
-from jaxmle.model import Params
+from jaxmle.model import Model, Params
 from jaxmle.special import Pair
 
 if TYPE_CHECKING:
@@ -69,7 +69,7 @@ def quantile(family: Family, params: Params, q: Array) -> Array:
     return _defined(params, q, jnp.select(cases, [jnp.clip(found, low, high), low, high], jnp.nan))
 
 
-def beside_limits(family: Family, params: Params, infinity: float = 1e30) -> dict[str, Any]:
+def beside_limits(family: Family | Model, params: Params, infinity: float = 1e30) -> dict[str, Any]:
     """Parameters of 0 or infinity moved to where formulas hold, and give the limit's values."""
 
     def beside(value: Any, low: float) -> Any:

@@ -11,7 +11,6 @@ import numpy as np
 from jaxmle.data.arrays import MISSING_MARKERS
 from jaxmle.engine.task import unused_rows
 from jaxmle.errors import DataError, counted
-from jaxmle.families.family import Family
 from jaxmle.inference import intervals, quantities, sensitivity
 from jaxmle.inference.drawing import row_weights
 from jaxmle.model import Params
@@ -57,12 +56,10 @@ class Sandwich(Shown):
 
 
 def sandwich(fit: Fit, clusters: Any) -> Sandwich:
-    task, model = fit._checked_task(), fit.model
+    task = fit._checked_task()
     weights = row_weights(fit, task, "A sandwich covariance")[:, None]
-    unknown = np.isnan(fit.cov.diagonal())
-    if isinstance(model, Family):
-        # At a kink, the covariance rests on the model's own density there.
-        unknown = unknown | fit._layout.each(lambda name, _: name in model.kinks)
+    # At a kink, the covariance rests on the model's own density there.
+    unknown = np.isnan(fit.cov.diagonal()) | fit._on_kinks
     pulls = sensitivity.pulls(fit, task)
     count, cov = None, pulls.T @ (weights * pulls)
     if clusters is not None:

@@ -35,10 +35,11 @@ def covariance(fit: Fit) -> Any:
 
 
 def influence(fit: Fit) -> np.ndarray:
-    """`pulls`, with a row of NaN for each that was left out of the fit."""
+    """`pulls`, with NaN for a row that was left out, and for an estimate on a kink."""
     task = fit._checked_task()
     row_weights(fit, task, "The influence")
     found, unused = pulls(fit, task), unused_rows(fit.model, task_of(fit).sample, fit._drop_missing)
+    found = np.where(fit._on_kinks, np.nan, found)
     if not unused.any():
         return found
     whole = np.full((len(unused), found.shape[1]), np.nan)

@@ -11,7 +11,7 @@ import numpyro.distributions as dist
 from jax import Array
 from numpyro.distributions import constraints
 
-from jaxmle.data.arrays import as_array, is_traced
+from jaxmle.data.arrays import Reader, as_array, as_leaf, is_traced
 from jaxmle.data.rules import Rule
 from jaxmle.engine.compiled import SOLVERS_KEPT
 from jaxmle.interop import supports
@@ -55,8 +55,8 @@ class DistributionModel(Model):
             raise ValueError(f"{self.name} needs a row for each observation, not shape {x.shape}.")
         return _of_width(self.original, x.shape[-1])
 
-    def arrays(self, data: Any, keep_mapped: bool = False) -> Any:
-        return super().arrays(data, True) if keep_mapped else as_array(data, "data")
+    def arrays(self, data: Any, read: Reader = as_leaf) -> Any:
+        return read(data, "data")
 
     def keys_read(self, table: Any) -> None:
         return None
@@ -81,7 +81,7 @@ class DistributionModel(Model):
             )
 
     def _log_prob(self, params: Params, x: Array) -> Array:
-        law = self.kind(**params)
+        law, x = self.kind(**params), x.astype(float)
         logs = law.log_prob(x.astype(int) if law.support.is_discrete else x)
         return jnp.where(supports.is_outside(law, x), -jnp.inf, logs)
 

@@ -12,7 +12,7 @@ import numpy as np
 from jax import Array
 from numpyro.infer.util import compute_log_probs
 
-from jaxmle.data.arrays import as_tree, is_traced
+from jaxmle.data.arrays import Reader, as_filled_leaf, as_leaf, as_tree, is_traced
 from jaxmle.data.frames import columns, is_frame, keys_of
 from jaxmle.data.rules import Rule
 from jaxmle.data.sample import Sample
@@ -31,7 +31,7 @@ class Program(Model):
         self.name = getattr(program, "__name__", "program").replace("<lambda>", "program")
 
     def for_data(self, data: Any) -> Model:
-        constants, arrays = self._split(data)
+        constants, arrays = self._split(data, functools.partial(as_filled_leaf, []))
         leaves, structure = jax.tree.flatten(arrays)
         kinds = tuple((a.shape, a.dtype.kind) for a in leaves)
         return _bound(self.program, tuple(constants.items()), structure, kinds)
@@ -72,7 +72,7 @@ class Program(Model):
         return self.for_data(constants | arrays).template(n, arrays)
 
     def _split(
-        self, data: Any, keep_mapped: bool = False, complete: bool = True
+        self, data: Any, read: Reader = as_leaf, complete: bool = True
     ) -> tuple[dict[str, Any], dict[str, Any]]:
         """The arguments that are compiled in, such as a plate's size, and the arrays."""
         if is_frame(data):
@@ -85,7 +85,7 @@ class Program(Model):
         if complete:
             inspect.signature(self.program).bind(**data)
         constants = {k: v for k, v in data.items() if isinstance(v, numbers.Integral | str | None)}
-        arrays = as_tree({k: v for k, v in data.items() if k not in constants}, keep_mapped)
+        arrays = as_tree({k: v for k, v in data.items() if k not in constants}, read)
         if complete and not arrays:
             raise DataError("The data is empty. A program must take its data as arguments.")
         return constants, arrays
@@ -112,10 +112,10 @@ class BoundProgram(Program):
     def for_data(self, data: Any) -> Model:
         return self
 
-    def arrays(self, data: Any, keep_mapped: bool = False) -> Any:
+    def arrays(self, data: Any, read: Reader = as_leaf) -> Any:
         if isinstance(data, Mapping):
             data = {**self.constants, **data}
-        constants, arrays = self._split(data, keep_mapped)
+        constants, arrays = self._split(data, read)
         if changed := [k for k, value in constants.items() if self.constants.get(k) != value]:
             raise DataError(
                 f"{listed(changed)} must be the same for every dataset, since a whole number or "

@@ -95,7 +95,13 @@ def survey(program: Callable[..., Any], data: dict[str, jax.ShapeDtypeStruct]) -
             else:
                 _check_shape(site)
 
-    jax.eval_shape(look, data)
+    try:
+        jax.eval_shape(look, data)
+    except jax.errors.JAXTypeError as error:
+        raise TypeError(
+            "The program is compiled, so it cannot use NumPy or `if` on its arrays. Pass a size "
+            "such as len(np.unique(group)) as a whole number among its arguments."
+        ) from error
     needs = _needs(program, shapes, data)
     for name in shapes:
         if others := [key for kind, key in sorted(needs["law", name]) if kind == "param"]:

@@ -4,7 +4,6 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-import jax
 import matplotlib.pyplot as plt
 import numpy as np
 from matplotlib.artist import Artist
@@ -12,6 +11,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from jaxmle.engine.task import Task
+from jaxmle.inference import asking
 from jaxmle.result import Fit
 from jaxmle.status import Status
 
@@ -49,7 +49,7 @@ def on_host(fit: Fit) -> Fit:
     """The fit in NumPy arrays, as one that came out of `jax.jit` is not."""
     if not isinstance(fit, Fit):
         raise TypeError(f"Expected the result of jm.fit or jm.fit_many, not {type(fit).__name__}.")
-    return jax.tree.map(np.asarray, fit)
+    return asking.on_host(fit, "A plot")
 
 
 def single(fit: Fit) -> tuple[Fit, Task]:
