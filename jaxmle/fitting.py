@@ -190,16 +190,17 @@ def refit(fits: Fit) -> Fit:
     plan = Plan.default(fits.model, fits.model.params.keys() - fits._free, fits._drop_missing)
     if fits._separate is not None:
         tasks = [
-            task if isinstance(task, str) else task.by_default() for task in fits._separate.tasks
+            task if isinstance(task, str) else task.by_default(plan)
+            for task in fits._separate.tasks
         ]
         solution = run_each(plan, tasks, fits._layout.size)
     elif fits.shape and fits._task is not None:
         rank = len(fits.shape)
         stack = fits._task.map_datasets(lambda array: array.reshape(-1, *array.shape[rank:]))
-        solution = run_stacked(plan, stack.by_default())[0]
+        solution = run_stacked(plan, stack.by_default(plan))[0]
         solution = jax.tree.map(lambda a: a.reshape(fits.shape + a.shape[1:]), solution)
     else:
-        solution = run_one(plan._replace(drop_missing=False), fits._checked_task().by_default())
+        solution = run_one(plan._replace(drop_missing=False), fits._checked_task().by_default(plan))
     return replace(fits, _solution=solution.without_failures())
 
 

@@ -51,13 +51,10 @@ def settings(batch_size: Any, optimizer: Any, max_steps: Any, missing: str) -> t
 def run(plan: Plan, task: Task, batch_size: int) -> Solution:
     """`plan.optimizer` takes `task.max_steps` steps, and the default method goes on from there."""
     model, final = plan.model, Plan.default(plan.model, task.known)
-    if isinstance(model, Model):
-        _check_in_chunks(model, task)
-    else:
-        task = checked(plan, task)
+    task = _checked_in_chunks(model, task) if isinstance(model, Model) else checked(plan, task)
     theta, thetas, losses = _descend(plan, task, min(batch_size, task.sample.length))
     init = Layout.of(model, task.known).unflatten(theta)
-    finish = task._replace(init=init, max_steps=task.by_default().max_steps)
+    finish = task._replace(init=init, max_steps=task.by_default(final).max_steps)
     final = final._replace(optimizer=final.optimizer or newton())
     final = final._replace(path_length=plan.path_length and int(finish.max_steps) + 1)
     found = _finished(final, finish)
@@ -81,8 +78,9 @@ def _chunk_length(sample: Sample) -> int:
     return min(max(int(CHUNK_VALUES / width), 1), sample.length)
 
 
-def _check_in_chunks(model: Model, task: Task) -> None:
-    sample, length = task.sample, _chunk_length(task.sample)
+def _checked_in_chunks(model: Model, task: Task) -> Task:
+    """With no weight on the rows that the model does not count."""
+    sample, length, masks = task.sample, _chunk_length(task.sample), []
     if sample.weights is not None and (
         len(sample.weights) != sample.length or not sample.weights.any()
     ):
@@ -95,7 +93,12 @@ def _check_in_chunks(model: Model, task: Task) -> None:
                 raise DataError(
                     "batch_size needs log_prob to give one value for each row of the data."
                 )
+            masks.append(model.counted(part.sample.data))
         enforce(data_rules(model, part), part.known | part.sample.quoted(), rows)
+    if masks[0] is None:
+        return task
+    weights = np.concatenate(masks) * (1.0 if sample.weights is None else sample.weights)
+    return task._replace(sample=sample._replace(weights=weights))
 
 
 def _descend(plan: Plan, task: Task, batch_size: int) -> tuple[np.ndarray, Any, Any]:

@@ -121,7 +121,7 @@ def test_a_custom_kink_gives_nan_not_a_wrong_number():
     assert fit.params["loc"] == pytest.approx(np.median(X))
     assert "on kinks" in fit.message
     assert np.isnan([fit.sandwich().se["loc"], *fit.influence()["loc"]]).all()
-    assert np.isnan(jax.jvp(lambda x: jm.fit(median, x).params["loc"], [X], [WEIGHTS])[1])
+    assert np.isnan(jax.grad(lambda x: jm.fit(median, x).params["loc"])(X)).all()
 
 
 def test_influence_on_a_mean_and_a_deviation():

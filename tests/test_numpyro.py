@@ -79,6 +79,14 @@ def test_masks_hide_gaps_and_scales_weigh():
     assert "size must be the same" in fits[1].message
 
 
+def test_minibatches_keep_a_mask():
+    def program(y, seen):
+        numpyro.sample("y", dist.Normal(numpyro.param("loc", 0.0)).mask(seen), obs=y)
+
+    fit = jm.fit(jm.from_numpyro(program), {"y": Y, "seen": X > 0}, batch_size=8, max_steps=50)
+    assert (fit.params["loc"], fit.n_obs) == pytest.approx((Y[X > 0].mean(), np.sum(X > 0)))
+
+
 def test_a_factor_counts():
     def program(y):
         loc = numpyro.param("loc", 0.0)

@@ -71,9 +71,10 @@ def _moves(
     """The changes in a solution's fields, for changes in the task's leaves at some positions."""
     leaves, structure = jax.tree.flatten(task)
     model, theta, is_found = plan.model, solution.theta, solution.status <= Status.BOUNDARY
-    # A failed fit passes nothing back. In a limit or on a custom kink, the formulas give nothing.
-    factor = jnp.where(solution.ending > 0, jnp.nan, 1.0)
-    changes = {i: factor * jnp.where(is_found, change, 0.0) for i, change in changes.items()}
+    # A failed fit passes nothing back. In a limit or on a custom kink, no formula holds.
+    changes = {i: jnp.where(is_found, change, 0.0) for i, change in changes.items()}
+    is_unknown = solution.ending > 0
+    unknown = jnp.nan * sum(jnp.where(is_unknown, change, 0.0).sum() for change in changes.values())
 
     def change_in(function: Callable[[Array, Task], Any], of_theta: Array | None = None) -> Any:
         def at(moved: dict[int, Array], point: Array = theta) -> Any:
@@ -120,7 +121,10 @@ def _moves(
         found["cov"] = jnp.where(jnp.isnan(solution.cov), 0.0, change_in(stated_covariance, moved))
     elif solution.cov.size:
         found["cov"] = solution.cov * jnp.nan * moved
-    return {name: jnp.where(is_found, change, 0.0) for name, change in found.items()}
+    return {
+        name: jnp.where(is_found, jnp.where(is_unknown, unknown, change), 0.0)
+        for name, change in found.items()
+    }
 
 
 def _pins(plan: Plan, theta: Array, task: Task) -> Array:

@@ -80,8 +80,9 @@ class Task(NamedTuple):
         """The number of datasets in a batch."""
         return len(jax.tree.leaves(self.sample)[0])
 
-    def by_default(self) -> "Task":
-        return self._replace(tol=np.float64(DEFAULT_TOL), max_steps=np.int64(NEWTON_STEPS))
+    def by_default(self, plan: Plan) -> "Task":
+        steps = OTHER_STEPS if plan.hessian_free else NEWTON_STEPS
+        return self._replace(tol=np.float64(DEFAULT_TOL), max_steps=np.int64(steps))
 
     def map_datasets(self, function: Callable[..., Any], *others: "Task") -> "Task":
         """`jax.tree.map` over the arrays that differ between datasets: all but the two shared."""

@@ -36,7 +36,7 @@ def refitted(fit: Fit, stack: Sample) -> Fit:
     """The same model, fixed values and bounds, fitted by the default method to each of a stack."""
     assert fit._task is not None
     plan, count = Plan.default(fit.model, fit._task.known), len(jax.tree.leaves(stack)[0])
-    task = fit._task.by_default()._replace(sample=None)
+    task = fit._task.by_default(plan)._replace(sample=None)
     if isinstance(fit.model, Family):
         task = task._replace(init={})
     elif fit.status == Status.CONVERGED:  # a custom model has no better start
