@@ -8,6 +8,7 @@ import pytest
 import statsmodels.api as sm
 from jax.scipy.stats import norm
 from numpy.testing import assert_allclose
+from scipy import stats
 
 import jaxmle as jm
 
@@ -75,6 +76,14 @@ def test_backwards_under_jit_and_vmap_and_in_a_batch():
     together = jax.grad(lambda s: jnp.nansum(jm.fit_many("exponential", s).params["rate"]))
     assert_allclose(each(stack), expected)
     assert_allclose(together(stack), expected)
+
+
+def test_a_quantile_that_is_found_by_a_search():
+    def quantile(unit):
+        return jm.fit("gamma", unit * X).quantile(0.9)
+
+    shape, _, scale = stats.gamma.fit(X, floc=0)
+    assert jax.jit(jax.grad(quantile))(1.0) == pytest.approx(stats.gamma.ppf(0.9, shape, 0, scale))
 
 
 def test_a_second_derivative():

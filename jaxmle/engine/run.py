@@ -21,6 +21,7 @@ from jaxmle.engine.search import Solution
 from jaxmle.engine.task import Plan, Task, needs_parts
 from jaxmle.families.family import Family
 from jaxmle.families.mixing import Mixture
+from jaxmle.model import Model
 from jaxmle.precision import arithmetic
 from jaxmle.status import Status
 
@@ -112,7 +113,8 @@ def chunk_and_block(plan: Plan, task: Task) -> tuple[int, int]:
 
 
 def _effort(plan: Plan, task: Task) -> Effort:
-    if _values(task) > SMALL_JOB_VALUES:
+    stands_for_more = isinstance(plan.model, Model) and not plan.model.has_observations
+    if _values(task) > SMALL_JOB_VALUES or stands_for_more:
         return Effort.FULL
     return Effort.QUICK if plan.job is None else Effort.BRISK
 

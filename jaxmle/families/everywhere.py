@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from typing import TYPE_CHECKING, Any
 
 import jax
@@ -64,9 +65,33 @@ def log_tail(family: Family, params: Params, x: Array, upper: ArrayLike) -> Arra
 def quantile(family: Family, params: Params, q: Array) -> Array:
     low, high = family.ends(params)
     inside = (q > 0) & (q < 1)
-    found = family.quantile(params, jnp.where(inside, q, 0.5))
+    found = _root(family, dict(params), jnp.where(inside, q, 0.5))
     cases = [inside, q == 0, q == 1]
     return _defined(params, q, jnp.select(cases, [jnp.clip(found, low, high), low, high], jnp.nan))
+
+
+@functools.partial(jax.custom_jvp, nondiff_argnums=[0])
+def _root(family: Family, params: Params, q: Array) -> Array:
+    return family.quantile(params, q)
+
+
+@_root.defjvp
+def _(family: Family, primals: Any, tangents: Any) -> tuple[Array, Array]:
+    """A quantile may come from a search. It moves so as to keep its nearer tail at its share."""
+    x = _root(family, *primals)
+    if family.discrete:
+        return x, jnp.zeros_like(x)
+    params, q = primals
+
+    def miss(params: Params, q: Array) -> Array:
+        below, above = log_tails(family, params, x)
+        return jnp.where(q <= 0.5, below - jnp.log(q), jnp.log1p(-q) - above)
+
+    missed, change = jax.jvp(miss, primals, tangents)
+    run = jnp.exp(
+        jnp.where(q <= 0.5, *log_tails(family, params, x)) - log_density(family, params, x, False)
+    )
+    return x, jnp.where(jnp.abs(missed) < 1e-3, -run * change, 0.0)  # or else it is on a mass
 
 
 def beside_limits(family: Family | Model, params: Params, infinity: float = 1e30) -> dict[str, Any]:

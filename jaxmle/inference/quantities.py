@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
+from jax import Array
 from jax.extend.core import ClosedJaxpr, jaxpr_as_fun
 
 from jaxmle.data.arrays import as_array
@@ -18,7 +18,7 @@ from jaxmle.distribution import by_component
 from jaxmle.engine.compiled import SOLVERS_KEPT, Effort
 from jaxmle.engine.layout import Layout
 from jaxmle.engine.profile import Quantity
-from jaxmle.families.everywhere import log_density, log_tails, quantile
+from jaxmle.families.everywhere import log_tails, quantile
 from jaxmle.families.family import Family
 from jaxmle.model import Model, Params
 from jaxmle.precision import arithmetic
@@ -128,7 +128,7 @@ def of_distribution(fit: Fit, what: str, x: Any, fixed: Mapping[str, Any]) -> Ta
     if what == "quantile" and not ((x > 0) & (x < 1)).all():
         raise ValueError("A quantile with an interval needs a probability strictly inside (0, 1).")
     arguments = x.ravel(), dict(zip(fixed, map(np.ravel, values), strict=True))
-    whole, function = Layout.of(family, {}), _quantile if what == "quantile" else _survival
+    whole, function = Layout.of(family, {}), quantile if what == "quantile" else _survival
 
     def one(params: Params, arguments: Any, index: Array) -> Array:
         x, fixed = jax.tree.map(lambda column: column[index], arguments)
@@ -159,19 +159,6 @@ def of_distribution(fit: Fit, what: str, x: Any, fixed: Mapping[str, Any]) -> Ta
 
 def _survival(family: Family, params: Params, x: Array) -> Array:
     return jnp.exp(log_tails(family, params, x)[1])
-
-
-def _quantile(family: Family, params: Params, q: Array) -> Array:
-    """Each step from the root itself towards it makes one more derivative exact."""
-    held, is_low = lax.stop_gradient(params), q <= 0.5
-    root, log_tail = quantile(family, held, q), jnp.where(is_low, jnp.log(q), jnp.log1p(-q))
-    run = jnp.where(is_low, 1, -1) * jnp.exp(log_tail - log_density(family, held, root))
-
-    def step(_: Any, x: Array) -> Array:
-        miss = jnp.where(is_low, *log_tails(family, params, x)) - log_tail
-        return jnp.where(jnp.abs(miss) < 1e-3, x - miss * run, x)  # or else it is on a mass
-
-    return lax.fori_loop(0, 2, step, root)
 
 
 def _evaluated(fit: Fit, quantity: Quantity, arguments: Any, count: int) -> tuple[Any, Any]:

@@ -81,7 +81,7 @@ class DistributionModel(Model):
             )
 
     def _log_prob(self, params: Params, x: Array) -> Array:
-        law, x = self.kind(**params), x.astype(float)
+        law, x = self.kind(**params, validate_args=False), x.astype(float)
         logs = law.log_prob(x.astype(int) if law.support.is_discrete else x)
         return jnp.where(supports.is_outside(law, x), -jnp.inf, logs)
 
