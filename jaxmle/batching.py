@@ -40,7 +40,8 @@ def first_dataset(datasets: Any) -> Any:
         return datasets[0] if datasets else None
     if isinstance(datasets, Mapping):
         return {name: first_dataset(value) for name, value in datasets.items()}
-    return datasets[0] if np.ndim(datasets) and not is_frame(datasets) else datasets
+    has_axis = getattr(datasets, "shape", ()) and not is_frame(datasets)
+    return next(iter(datasets[:1]), None) if has_axis else datasets
 
 
 class _Separate(list[Any]):

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from jaxmle.batching import first_dataset
 from jaxmle.data.frames import groups, is_frame, is_grouped
 from jaxmle.errors import DataError
 from jaxmle.families import Family
@@ -21,9 +22,8 @@ def named_datasets(model: Family | Model, datasets: Any) -> dict[Any, Any] | Non
     """
     if is_grouped(datasets):
         named = groups(datasets)
-        if isinstance(model, Family) and any(
-            np.shape(group)[1:] > (1,) for group in named.values()
-        ):
+        is_wide = any(np.shape(group)[1:] > (1,) for group in named.values())
+        if is_wide and isinstance(model, Family):
             raise DataError(
                 'A family is fitted to one column. In pandas, pass frame.groupby("g")["x"]; in '
                 'polars, dict(frame.group_by("g").agg("x").iter_rows()).'
@@ -31,15 +31,8 @@ def named_datasets(model: Family | Model, datasets: Any) -> dict[Any, Any] | Non
         return named
     if not isinstance(datasets, Mapping):
         return None
-    if isinstance(model, Model) and set(model.keys_read(_unstacked(datasets)) or ()) & {*datasets}:
-        return None
-    return dict(datasets)
-
-
-def _unstacked(stacks: Any) -> Any:
-    if isinstance(stacks, Mapping):
-        return {name: _unstacked(stack) for name, stack in stacks.items()}
-    return stacks[0] if len(getattr(stacks, "shape", ())) > 1 and not is_frame(stacks) else stacks
+    keys = model.keys_read(first_dataset(datasets)) if isinstance(model, Model) else None
+    return None if datasets.keys() & set(keys or ()) else dict(datasets)
 
 
 def aligned(options: Options, named: dict[Any, Any]) -> Options:
@@ -51,23 +44,18 @@ def aligned(options: Options, named: dict[Any, Any]) -> Options:
         elif hasattr(value, "loc") and not is_frame(value):
             value = _split(value, named)
         if not isinstance(value, Mapping):
-            if len(named) > 1 and getattr(value, "shape", None) == (_row_count(named),) != (
-                len(named),
-            ):
+            if 1 < len(named) < rows and getattr(value, "shape", None) == (rows,):
                 raise DataError(f"Found {what} for all rows together. {_GROUP_IT}")
             return value
         for label in named.keys() - value.keys():
             raise DataError(f"Found no value of {what} for the dataset {label!r}.")
         return [_beside(value[label], data) for label, data in named.items()]
 
+    rows = sum(sum(getattr(data, "shape", ())[:1]) for data in named.values())
     weights, *by_name = options
     return Options(
         align(weights, "weights"), *({k: align(v, k) for k, v in d.items()} for d in by_name)
     )
-
-
-def _row_count(named: dict[Any, Any]) -> int:
-    return sum(sum(getattr(data, "shape", ())[:1]) for data in named.values())
 
 
 def _beside(value: Any, data: Any) -> Any:

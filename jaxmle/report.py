@@ -98,12 +98,8 @@ def _why_not_converged(fit: Fit, steps: str) -> str:
         return f"The optimiser diverged after {steps}. If you chose it, lower its rate.{causes}"
     doubt = " Truncated data may have no maximum in this family: then fix or bound a parameter."
     return (
-        (
-            f"Stopped after {steps}, an estimated {distance:.2g} standard errors from the maximum. "
-            "Raise max_steps, or try another init or optimizer."
-        )
-        + doubt * _is_truncated(fit)
-        + causes
+        f"Stopped after {steps}, an estimated {distance:.2g} standard errors from the maximum. "
+        f"Raise max_steps, or try another init or optimizer.{doubt * _is_truncated(fit)}{causes}"
     )
 
 

@@ -109,11 +109,15 @@ def test_a_frame_for_a_function_of_a_matrix_or_under_jit():
     of_matrix = jm.Model(lambda p, d: norm.logpdf(d[:, 1], p["slope"] * d[:, 0]), SLOPE.params)
     for model in (of_matrix, jm.Model(jax.jit(SLOPE.log_prob), SLOPE.params)):
         assert jm.fit(model, frame).params["slope"] == pytest.approx(2.4)
+    stacked = jm.fit_many(model, {"x": np.array([1.0, 2.0]), "y": [[2, 4], [2, 4]]})
+    assert stacked.labels is None
+    assert_allclose(stacked.params["slope"], [3, 1.5])
 
 
 @pytest.mark.parametrize("model", ["normal", MEAN])
 def test_named_datasets_keep_their_labels(model):
-    for datasets in ({"a": [4, 8], "b": [1, 2, 6]}, FRAME.groupby("site")["x"]):
+    groups = FRAME.groupby("site")["x"]
+    for datasets in ({"a": [4, 8], "b": [1, 2, 6]}, groups, dict(iter(groups))):
         fits = jm.fit_many(model, datasets)
         assert fits.labels == ("a", "b")
         assert_allclose(fits.params["loc"], [6, 3])

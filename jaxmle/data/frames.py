@@ -69,13 +69,13 @@ def watch(function: Callable[[Any], Any], table: Any) -> tuple[list[Any] | None,
     except Exception:  # it wants an array; or it has a fault, which the fit will meet and raise
         pass
     else:
-        return list(watched.asked) or keys_of(table), True
+        return keys_of(table) if watched.is_flattened else list(watched.asked) or None, True
     return list(watched.asked) or None, False
 
 
 class _Watched(Mapping[Any, Any]):
     def __init__(self, table: Any) -> None:
-        self.table, self.asked = table, dict[Any, None]()
+        self.table, self.asked, self.is_flattened = table, dict[Any, None](), False
 
     def __getitem__(self, key: Any) -> Any:
         if isinstance(key, list):
@@ -100,6 +100,10 @@ class _Watched(Mapping[Any, Any]):
         [tree] = as_tree({key: self.table[key]}, functools.partial(as_filled_leaf, [])).values()
         return jax.tree.map(lambda array: jnp.zeros(array.shape, array.dtype), tree)
 
+    def flattened(self) -> tuple[list[Any], tuple[Any, ...]]:
+        self.is_flattened = True
+        return list(map(self.standing_for, self)), tuple(self)
+
     def get(self, key: Any, default: Any = None) -> Any:
         return self[key] if key in self else default
 
@@ -116,6 +120,6 @@ class _Watched(Mapping[Any, Any]):
 # A function under its own `jit` takes every column, unseen.
 jax.tree_util.register_pytree_node(
     _Watched,
-    lambda watched: (list(map(watched.standing_for, watched)), tuple(watched)),
+    _Watched.flattened,
     lambda keys, values: cast(_Watched, dict(zip(keys, values, strict=True))),
 )
