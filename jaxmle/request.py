@@ -129,7 +129,7 @@ def _read_options(
         own = model.params[name]
         if type(own) is not Constraint:
             raise ValueError(
-                f"The elements of {name!r} are tied together, so it can be fixed but not bounded."
+                f"The elements of {name!r} are tied together, so it cannot be bounded."
             )
         low[name] = own.low if _is_open(ends[0], -np.inf) else ends[0]
         high[name] = own.high if _is_open(ends[1], np.inf) else ends[1]
