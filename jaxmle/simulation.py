@@ -246,6 +246,6 @@ def _bound(model: Any, data: Any, fixed: Any, truncate: Any, theta: np.ndarray) 
             return theta * np.nan
     layout = Layout.of(model, fixed)
     with arithmetic():
-        raw = layout.raw.flatten(layout.parted(layout.unflatten(theta)))
+        raw = layout.to_raw(theta)
         slopes = np.asarray(jax.jacfwd(layout.natural)(raw)) / scale
     return np.sqrt(np.vecdot(slopes @ np.linalg.inv(mean), slopes))

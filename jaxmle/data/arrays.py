@@ -52,7 +52,7 @@ def as_array(values: Any, what: str, keep_integers: bool = False) -> Any:
     if kind == "c":
         raise DataError(f"Found complex values in the {what}. {_COMPLEX}")
     if keep_integers and kind in "biu":
-        return array if kind == "b" else array.astype(np.int64)
+        return array if kind == "b" else array.astype(np.int64, copy=False)
     if kind in "iu" and array.dtype.itemsize == 8 and isinstance(array, np.ndarray):
         _refuse_lossy(array, what)
     return array.astype(np.float64, copy=False)

@@ -151,11 +151,10 @@ def _pins(plan: Plan, theta: Array, task: Task) -> Array:
 def covariance(plan: Plan, task: Task) -> Array:
     """A job for the inverse Hessian. The query is the estimates, and which of them are held."""
     (theta, is_held), layout = task.query, Layout.of(plan.model, task.known)
-    start = layout.raw.flatten(layout.parted(layout.unflatten(theta)))
-    if not layout.is_plain:
-        is_held = layout.raw.limits().side(start) != 0
-
-    held = jnp.where(layout.raw.limits().side(start) != 0, lax.stop_gradient(start), start)
+    start = layout.to_raw(theta)
+    on_limit = layout.raw.limits().side(start) != 0
+    is_held = is_held if layout.is_plain else on_limit
+    held = jnp.where(on_limit, lax.stop_gradient(start), start)
 
     def loss(raw: Array) -> Array:
         natural = layout.natural(jnp.where(is_held, held, raw))

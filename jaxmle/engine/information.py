@@ -17,7 +17,7 @@ def information(plan: Plan, task: Task) -> Array:
     It is NaN where the support ends at a parameter, since no Cramér-Rao bound holds.
     """
     posed, model, layout = pose(plan, task), plan.model, Layout.of(plan.model, task.known)
-    theta = layout.raw.flatten(layout.parted(layout.unflatten(task.query)))
+    theta = layout.to_raw(task.query)
     if isinstance(model, Family) and model.kinks:
         variances = posed.variances(theta)
         if variances is not None and not model.abrupt:

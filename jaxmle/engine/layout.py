@@ -82,6 +82,10 @@ class Layout(NamedTuple):
             found |= {_joint(name, k): part for k, part in zip(own.parts, parts, strict=True)}
         return found
 
+    def to_raw(self, theta: Any) -> Array:
+        """The inverse of `natural`."""
+        return self.raw.flatten(self.parted(self.unflatten(theta)))
+
     def collapsed(self, raw: Array) -> Array:
         parts, found = self.raw.unflatten(raw), dict[str, Any]()
         for name, c in self.free.items():

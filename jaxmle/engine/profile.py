@@ -85,10 +85,7 @@ def _regular_part(plan: Plan, layout: Layout, problem: Problem) -> Problem:
 
 def _start(layout: Layout, problem: Problem, query: Query) -> Array:
     """The estimate, or where that lies on a limit, a point inside."""
-    theta, own = (
-        layout.raw.flatten(layout.parted(layout.unflatten(query.theta))),
-        layout.raw.limits(),
-    )
+    theta, own = layout.to_raw(query.theta), layout.raw.limits()
     if not problem.regular:  # otherwise XLA can drop the work of the family's starts
         theta = jnp.where(query.in_limit | ~jnp.isfinite(theta), problem.start[0], theta)
     theta = jnp.where(own.side(theta) == 0, theta, own.inward(theta, 0.5 / problem.size))

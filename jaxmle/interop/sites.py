@@ -41,10 +41,10 @@ def trace(program: Callable[..., Any], params: Mapping[str, Any], data: Any) -> 
                 f"The plate {site['name']!r} subsamples, which makes the likelihood random. Remove "
                 "subsample_size, and pass batch_size= to jm.fit."
             )
-        if not is_parameter(site) or site["name"] in params:
-            return params.get(site["name"]) if is_parameter(site) else None
-        if site["type"] == "param":
+        if not is_parameter(site):
             return None
+        if site["type"] == "param" or site["name"] in params:
+            return params.get(site["name"])
         if _support(site).is_discrete:
             raise ValueError(f"The site {site['name']!r} is unobserved and discrete. {_LATENT}")
         way = biject_to(_support(site))
