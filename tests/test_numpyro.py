@@ -1,6 +1,7 @@
 """NumPyro programs and distribution classes."""
 
 import pickle
+import tracemalloc
 
 import jax
 import jax.numpy as jnp
@@ -85,6 +86,16 @@ def test_minibatches_keep_a_mask():
 
     fit = jm.fit(jm.from_numpyro(program), {"y": Y, "seen": X > 0}, batch_size=8, max_steps=50)
     assert (fit.params["loc"], fit.n_obs) == pytest.approx((Y[X > 0].mean(), np.sum(X > 0)))
+
+
+def test_a_mapped_file_is_not_read_to_find_the_parameters(tmp_path):
+    x = np.memmap(tmp_path / "x", np.float32, "w+", shape=2_000_000)
+    tracemalloc.start()
+    params = LINE.for_data({"x": x, "y": x}).params
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert list(params) == ["intercept", "slope", "scale"]
+    assert peak < x.nbytes
 
 
 def test_a_factor_counts():

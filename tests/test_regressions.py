@@ -210,6 +210,19 @@ def test_a_familys_functions_by_themselves():
         gamma.logpdf(1.0, shape=2, scale=1)
 
 
+def test_a_familys_functions_follow_its_attributes():
+    class Shifted(jm.Family):
+        name, params = "shifted", {"scale": jm.positive()}
+
+        def log_prob(self, params, x):
+            return norm.logpdf(x, self.centre, params["scale"])
+
+    family = Shifted()
+    for centre in (0.0, 3.0):
+        family.centre = centre
+        assert family.logpdf(1.0, scale=2) == pytest.approx(stats.norm.logpdf(1, centre, 2))
+
+
 class TestManyParameters:
     GROUPS = 1500
     MODEL = jm.Model(

@@ -73,9 +73,9 @@ def as_leaf(values: Any, what: str) -> Any:
     return as_array(values, what, keep_integers=True)
 
 
-def as_mapped_leaf(values: Any, what: str) -> Any:
+def as_mapped_leaf(values: Any, what: str, read: Reader = as_leaf) -> Any:
     """A mapped file is left unread."""
-    return values if isinstance(values, np.memmap) else as_leaf(values, what)
+    return values if isinstance(values, np.memmap) else read(values, what)
 
 
 def as_filled_leaf(gaps: list[np.ndarray], values: Any, what: str) -> Any:

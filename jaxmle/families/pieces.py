@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import functools
 from typing import TYPE_CHECKING, Any
 
@@ -33,7 +34,8 @@ def evaluate(family: Family, function: Any, x: Any, params: dict[str, Any]) -> A
     x, params = as_array(x, "values"), {name: as_array(params[name], name) for name in names}
     transformed = is_transformed()
     with arithmetic():
-        found = _evaluated(family, function, x, params)
+        # A copy, since its attributes are compiled in and the caller may reset them.
+        found = _evaluated(copy.copy(family), function, x, params)
     return found if transformed else np.asarray(found)[()]
 
 

@@ -12,7 +12,7 @@ import numpy as np
 from jax import Array
 from numpyro.infer.util import compute_log_probs
 
-from jaxmle.data.arrays import Reader, as_filled_leaf, as_leaf, as_tree, is_traced
+from jaxmle.data.arrays import Reader, as_filled_leaf, as_leaf, as_mapped_leaf, as_tree, is_traced
 from jaxmle.data.frames import columns, is_frame, keys_of
 from jaxmle.data.rules import Rule
 from jaxmle.data.sample import Sample
@@ -31,7 +31,8 @@ class Program(Model):
         self.name = getattr(program, "__name__", "program").replace("<lambda>", "program")
 
     def for_data(self, data: Any) -> Model:
-        constants, arrays = self._split(data, functools.partial(as_filled_leaf, []))
+        read = functools.partial(as_mapped_leaf, read=functools.partial(as_filled_leaf, []))
+        constants, arrays = self._split(data, read)
         leaves, structure = jax.tree.flatten(arrays)
         kinds = tuple((a.shape, a.dtype.kind) for a in leaves)
         return _bound(self.program, tuple(constants.items()), structure, kinds)
