@@ -1,48 +1,102 @@
-"""One dataset at a time: `jm.fit` beside scipy, cold and warm, from small to large.
+"""One dataset at a time: small, large, a regression, a whole script and a comparison."""
 
-    python benchmarks/one_dataset.py
-
-It also counts the compilations that 200 datasets of different lengths take.
-"""
+import subprocess
+import sys
+import warnings
 
 import jax
 import numpy as np
-from many_datasets import exact_gamma, exact_weibull, scipy_gamma, scipy_weibull, seconds
+import peers
+import statsmodels.api as sm
+from scipy import special
+from timing import Row, Result, checked, draw, loglik, race, row
 
 import jaxmle as jm
 
-SIZES = [100, 10_000, 1_000_000]
+SMALL = {"weibull": 10, "student_t": 10, "gev": 10, "logistic": 1, "gumbel": 1, "gamma": 1 / 8}
+LARGE = {"gamma": 1, "normal": 1, "weibull": 2, "logistic": 2, "student_t": 2, "gev": 2}
+LEFT_BEHIND = 5  # a peer that takes this many times the fastest one's time skips the next size
 
 
-def count_compilations(rng):
-    events = []
-    jax.monitoring.register_event_duration_secs_listener(lambda name, *_, **__: events.append(name))
-    for n in rng.choice(np.arange(10, 5001), 200, replace=False).tolist() + [10, 50, 200, 5000]:
-        jm.fit("gamma", rng.gamma(2.5, size=n), init={"shape": 1})
-    return sum(name.endswith("backend_compile_duration") for name in events)
+def small(seed, scale, names=SMALL):
+    for name in names:
+        x, _ = draw(name, round(100 * scale), seed)
+        yield _race(name, x, {"scipy": peers.in_scipy(name, {})}, SMALL[name])[0]
 
 
-def main():
-    rng = np.random.default_rng(0)
-    print(f"jax {jax.__version__} on {jax.devices()[0].device_kind}")
-    print(f"{count_compilations(rng)} compilations for lengths from 10 to 5,000\n")
-    print(f"{'':8}{'n':>10}{'first call, s':>15}{'warm, ms':>10}{'scipy, ms':>11}{'ratio':>8}")
-    for family, peer, exact in [
-        ("gamma", scipy_gamma, exact_gamma),
-        ("weibull", scipy_weibull, exact_weibull),
-    ]:
-
-        def ours(x, family=family):
-            return list(jm.fit(family, x).params.values())
-
-        for n in SIZES:
-            x = 3 * getattr(rng, family)(1.7, size=n)
-            first = seconds(ours, x)
-            rounds = [[seconds(ours, x), seconds(peer, x)] for _ in range(3 if n > 1e5 else 31)]
-            warm, scipy = 1e3 * np.median(rounds, axis=0)
-            np.testing.assert_allclose(ours(x), exact(x[None])[0], rtol=1e-6)
-            print(f"{family:8}{n:10,}{first:15.1f}{warm:10.2f}{scipy:11.2f}{scipy / warm:8.1f}")
+def large(seed, scale, names=LARGE):
+    for name in names:
+        others = {"scipy": peers.in_scipy(name, {}), **peers.in_jax(name, {})}
+        others |= {"iminuit": minuit} if (minuit := peers.in_minuit(name)) else {}
+        for size in (10**6, 10**7):
+            x, _ = draw(name, round(size * scale), seed)
+            found, results = _race(name, x, others, LARGE[name])
+            yield found
+            others = {k: others[k] for k in results if results[k].warm < LEFT_BEHIND * found.theirs}
 
 
-if __name__ == "__main__":
-    main()
+def _race(name, x, others, target):
+    results = race({"ours": lambda x: jm.fit(name, x)}, others, x)
+    ours = results.pop("ours")
+    wrong = checked(name, ours.answer, results, x)
+    return row(f"{len(x):,} rows, {name}", ours, results, target, wrong), results
+
+
+def regression(seed, scale):
+    def log_prob(params, data):
+        eta = data["X"] @ params["beta"]
+        return data["y"] * eta - jax.nn.softplus(eta)
+
+    rng = np.random.default_rng(seed)
+    X = sm.add_constant(rng.normal(size=(round(100_000 * scale), 19)))
+    y = (rng.random(len(X)) < special.expit(X @ rng.normal(0, 0.4, 20))).astype(float)
+    model = jm.Model(log_prob, {"beta": jm.real(20)})
+    results = race(
+        {"ours": lambda data: jm.fit(model, data)},
+        {"statsmodels": lambda data: sm.Logit(data["y"], data["X"]).fit(disp=False)},
+        {"X": X, "y": y},
+    )
+    ours, theirs = results.pop("ours"), results["statsmodels"].answer
+    np.testing.assert_allclose(ours.answer.params["beta"], theirs.params, 1e-6, 1e-8)
+    np.testing.assert_allclose(ours.answer.se["beta"], theirs.bse, 1e-6)
+    yield row(f"logistic regression, {len(X):,} by 20", ours, results, 2)
+
+
+def script(seed, scale):
+    data = f"import numpy; x = numpy.random.default_rng({seed}).weibull(2, {round(100 * scale)})"
+
+    def running(code):
+        return lambda data: float(subprocess.check_output([sys.executable, "-c", f"{data}\n{code}"]))
+
+    results = race(
+        {"ours": running("import jaxmle; print(jaxmle.fit('weibull', x).params['shape'])")},
+        {"scipy": running("from scipy import stats; print(stats.weibull_min.fit(x, floc=0)[0])")},
+        data,
+    )
+    ours = results.pop("ours")
+    np.testing.assert_allclose(ours.answer, results["scipy"].answer, 1e-3)
+    yield row("a whole script", ours, results, 1 / 2.5)._replace(first_call=None)
+
+
+def comparison(seed, scale):
+    x, _ = draw("gamma", round(1000 * scale), seed)
+    suited = [
+        name
+        for name, family in jm.families.BY_NAME.items()
+        if not family.discrete and family.period is None and x.max() < family.support[1]
+    ]
+    fitters = {name: peers.in_scipy(name, {}) for name in suited}
+
+    def loop(x):
+        with warnings.catch_warnings(action="ignore"):
+            found = {name: fit(x) for name, fit in fitters.items()}
+        return found, {name: loglik(name, params, x) for name, params in found.items()}
+
+    results = race({"ours": jm.compare}, {"scipy loop": loop}, x)
+    ours, theirs = results.pop("ours"), results["scipy loop"]
+    assert {ranked.name for ranked in ours.answer} == set(suited)
+    for name, fit, *_ in ours.answer:
+        checked(name, fit, {"scipy": Result(theirs.answer[0][name], 0, 0)}, x)
+    work = f"compare, {len(suited)} families"
+    yield row(work, ours, results, 10)._replace(first_call=None)
+    yield Row(f"{work}, cold", ours.first_call, "scipy loop", theirs.first_call, 1 / 10)
