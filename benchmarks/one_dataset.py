@@ -9,7 +9,7 @@ import numpy as np
 import peers
 import statsmodels.api as sm
 from scipy import special
-from timing import Row, Result, checked, draw, loglik, race, row
+from timing import Result, Row, checked, draw, loglik, race, row
 
 import jaxmle as jm
 
@@ -66,7 +66,9 @@ def script(seed, scale):
     data = f"import numpy; x = numpy.random.default_rng({seed}).weibull(2, {round(100 * scale)})"
 
     def running(code):
-        return lambda data: float(subprocess.check_output([sys.executable, "-c", f"{data}\n{code}"]))
+        return lambda data: float(
+            subprocess.check_output([sys.executable, "-c", f"{data}\n{code}"])
+        )
 
     results = race(
         {"ours": running("import jaxmle; print(jaxmle.fit('weibull', x).params['shape'])")},

@@ -1,6 +1,5 @@
 """The entry points: check the input, call the engine, wrap the result."""
 
-import functools
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any, Literal
@@ -9,29 +8,28 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
+from jax.sharding import Mesh
 
 from jaxmle import minibatch
 from jaxmle.batching import first_dataset, read_batch
 from jaxmle.data.arrays import as_mapped_leaf
 from jaxmle.data.frames import require_one_order
-from jaxmle.engine.compiled import Effort, solver
-from jaxmle.engine.implicit import differentiable
+from jaxmle.devices import spread_over
 from jaxmle.engine.layout import Layout
 from jaxmle.engine.run import (
     SMALL_JOB_VALUES,
-    chunk_and_block,
     run_each,
     run_one,
     run_stacked,
 )
-from jaxmle.engine.search import Solution
 from jaxmle.engine.task import Plan, Task
+from jaxmle.engine.traced import run_traced
 from jaxmle.engine.verdict import DEFAULT_TOL
 from jaxmle.errors import DataError, FitError
 from jaxmle.families import Family
 from jaxmle.labels import aligned, named_datasets
 from jaxmle.model import Model
-from jaxmle.precision import arithmetic, is_transformed
+from jaxmle.precision import is_transformed
 from jaxmle.request import (
     Request,
     check_options,
@@ -62,6 +60,7 @@ def fit(
     missing: Literal["raise", "drop"] = "raise",
     batch_size: int | None = None,
     throw: bool = True,
+    mesh: Mesh | None = None,
 ) -> Fit:
     """Find the maximum likelihood estimates for one dataset.
 
@@ -85,6 +84,7 @@ def fit(
         batch_size: first take `max_steps` steps of the optimizer, by default 1,000 of Adam, each
             on this many random rows. The fit is then finished on all of them.
         throw: False returns a failed fit, at its last step, instead of raising.
+        mesh: a `jax.sharding.Mesh`, over whose devices the rows are spread.
 
     Raises:
         DataError: the data cannot be used.
@@ -94,6 +94,8 @@ def fit(
     np.float64(0.6)
     """
     transformed = is_transformed()
+    if mesh is not None and (transformed or batch_size is not None):
+        raise TypeError("mesh= works neither with batch_size nor under jax.jit, vmap or grad.")
     if batch_size is not None:
         optimizer, max_steps = minibatch.settings(batch_size, optimizer, max_steps, missing)
     model = model_for(model, data)
@@ -106,15 +108,18 @@ def fit(
     task = make_task(request, read_data(model, data, read, plan.drop_missing), options)
     check_options(model, task)
     if transformed:
-        return Fit.of(plan, task, _solve_traced(plan, task, batched=False))
+        return Fit.of(plan, task, run_traced(plan, task, batched=False))
 
-    if batch_size is not None:
-        solution = minibatch.run(plan, task, batch_size)
-    # The engine checks the data too, and faster. Checking here spares a typo the compilation.
-    elif task.sample.length <= SMALL_JOB_VALUES or plan.drop_missing or isinstance(model, Model):
-        solution = run_one(plan._replace(drop_missing=False), checked(plan, task), True)
-    else:
-        solution = run_one(plan, task)
+    with spread_over(mesh):
+        if batch_size is not None:
+            solution = minibatch.run(plan, task, batch_size)
+        # The engine checks the data too, and faster. Checking here spares a typo the compilation.
+        elif (
+            task.sample.length <= SMALL_JOB_VALUES or plan.drop_missing or isinstance(model, Model)
+        ):
+            solution = run_one(plan._replace(drop_missing=False), checked(plan, task), True)
+        else:
+            solution = run_one(plan, task)
     result = Fit.of(plan, task.map_datasets(_kept), solution)
     if result.status == Status.INVALID_DATA:
         raise DataError(result.message)
@@ -142,6 +147,7 @@ def fit_many(
     tol: float = DEFAULT_TOL,
     trace: bool = False,
     missing: Literal["raise", "drop"] = "raise",
+    mesh: Mesh | None = None,
 ) -> Fit:
     """Fit each of many datasets. Every field of the result has a leading axis of datasets.
 
@@ -149,6 +155,7 @@ def fit_many(
     mapping of named datasets or a pandas `groupby`, whose labels the result keeps. The keywords
     are those of `fit`; each value is shared, or has a first axis of datasets, or their labels. A
     dataset that is bad or has no maximum gets its status and NaN estimates, and never raises.
+    A `mesh` spreads the datasets over its devices.
 
     >>> fits = fit_many("exponential", [[1, 3], [1, 2, 9], [-1]])
     >>> fits.params["rate"], fits.converged
@@ -162,9 +169,10 @@ def fit_many(
     request = read_request(
         model, weights, fixed, bounds, truncate, init, optimizer, max_steps, tol, trace, missing
     )
-    if named is None:
-        return _fit_batch(request, datasets)
-    fits = _fit_batch(request._replace(options=aligned(request.options, named)), datasets)
+    with spread_over(mesh):
+        if named is None:
+            return _fit_batch(request, datasets)
+        fits = _fit_batch(request._replace(options=aligned(request.options, named)), datasets)
     return replace(fits, labels=tuple(named))
 
 
@@ -173,7 +181,7 @@ def _fit_batch(request: Request, datasets: Any) -> Fit:
     plan, tasks = request.plan, read_batch(request, datasets)
     if isinstance(tasks, Task):
         if transformed:
-            return Fit.of(plan, tasks, _solve_traced(plan, tasks, batched=True))
+            return Fit.of(plan, tasks, run_traced(plan, tasks, batched=True))
         solution, copy = run_stacked(plan, tasks)
         return Fit.of(plan, copy, solution.without_failures())
 
@@ -204,22 +212,12 @@ def refit(fits: Fit) -> Fit:
     return replace(fits, _solution=solution.without_failures())
 
 
-def _solve_traced(plan: Plan, task: Task, batched: bool) -> Solution:
-    plan = plan.suited_to(task)
-    with arithmetic():
-        solve = solver(plan, Effort.NESTED)
-        if batched:
-            chunk = min(chunk_and_block(plan, task)[0], task.datasets)
-            solve = functools.partial(solver(plan, Effort.NESTED, chunk), count=task.datasets)
-        return differentiable(plan, solve, batched)(task).without_failures()
-
-
 def _fit_each_traced(plan: Plan, layout: Layout, tasks: list[Task | str]) -> Fit:
     """Traced datasets cannot be padded on the host, so each is solved by itself."""
     solutions = []
     for task in tasks:
         if isinstance(task, str):
             raise DataError(task)
-        solutions.append(_solve_traced(plan, task, batched=False))
+        solutions.append(run_traced(plan, task, batched=False))
     solution = jax.tree.map(lambda *arrays: jnp.stack(arrays), *solutions)
     return Fit.of_each(plan, layout, tasks, solution)

@@ -9,9 +9,11 @@ from typing import Any, NamedTuple
 
 import jax
 import numpy as np
+from jax.sharding import Mesh
 
 from jaxmle import distribution, report, storage
 from jaxmle.data.arrays import is_traced
+from jaxmle.devices import spread_over
 from jaxmle.engine.layout import Layout
 from jaxmle.engine.run import blank_solutions
 from jaxmle.engine.search import ON_KINKS, Solution
@@ -260,15 +262,21 @@ class Fit(Shown):
         return sandwich.sandwich(settled(self, "sandwich", one=True), clusters)
 
     def bootstrap(
-        self, replicates: int = 2000, seed: Any = 0, *, parametric: bool | None = None
+        self,
+        replicates: int = 2000,
+        seed: Any = 0,
+        *,
+        parametric: bool | None = None,
+        mesh: Mesh | None = None,
     ) -> bootstrap.Bootstrap:
         """Refit to resampled rows, or if `parametric`, to datasets drawn from this fit.
 
-        It is parametric by default only where the support ends at a parameter.
+        It is parametric by default only where the support ends at a parameter. A `mesh` spreads
+        the refits over its devices.
         """
-        return bootstrap.bootstrap(
-            settled(self, "bootstrap", one=True), replicates, seed, parametric
-        )
+        fit = settled(self, "bootstrap", one=True)
+        with spread_over(mesh):
+            return bootstrap.bootstrap(fit, replicates, seed, parametric)
 
     def goodness_of_fit(
         self, statistic: str | None = None, *, replicates: int = 999, seed: Any = 0

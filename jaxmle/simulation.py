@@ -6,10 +6,12 @@ from typing import Any, Literal
 
 import jax
 import numpy as np
+from jax.sharding import Mesh
 
 from jaxmle.batching import first_dataset, read_batch
 from jaxmle.data.arrays import as_array
 from jaxmle.data.rules import enforce
+from jaxmle.devices import spread_over
 from jaxmle.engine.information import information
 from jaxmle.engine.layout import Layout
 from jaxmle.engine.run import run_stacked
@@ -47,6 +49,7 @@ def simulate(
     level: float = 0.95,
     method: Literal["profile", "wald", "bootstrap"] | None = "profile",
     chunk: int | None = None,
+    mesh: Mesh | None = None,
     **options: Any,
 ) -> Study:
     """Draw datasets from known parameters, fit each, and summarise the estimates.
@@ -66,6 +69,7 @@ def simulate(
         level: of the intervals whose coverage is counted.
         method: how they are found. None finds none, which is faster.
         chunk: how many datasets to fit at once. It does not affect the draws.
+        mesh: a `jax.sharding.Mesh`, over whose devices the fits and their intervals are spread.
         options: keywords of `fit_many`, which all datasets share.
     """
     count = check_count(replicates, "replicates")
@@ -108,7 +112,8 @@ def simulate(
         return fits, covered, _bound(fitted, draws.typical(size), fixed, truncate, theta)
 
     entropy = seeded(seed).entropy
-    found = list(map(study, sizes))
+    with spread_over(mesh):
+        found = list(map(study, sizes))
     if np.ndim(n):
         found = [jax.tree.map(lambda *arrays: np.stack(arrays), *found)]
     fits, covered, bound = found[0]

@@ -1,15 +1,19 @@
 """A dataset as a family sees it."""
 
-from typing import NamedTuple
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
+import jax
 import jax.numpy as jnp
 from jax import Array, lax
 from jax.typing import ArrayLike
 
+from jaxmle.devices import device_count
 from jaxmle.special import log_ratio
 
 # Shares of the weight that differ by less than this are equal but for rounding.
 TIE = 1e-14
+CPU_BLOCK_ROWS = 2**15
 
 
 class Rows(NamedTuple):
@@ -37,6 +41,32 @@ class Rows(NamedTuple):
             jnp.sum(values if self.weights is None else self.weights * values, dtype=float)
             / self.total
         )
+
+    def means(self, terms: Callable[[Array], Any]) -> Any:
+        """The mean of each array in `terms(x)`, in the way that is fastest on a CPU.
+
+        There XLA stores each array before it sums it, so many rows are taken a block at a time.
+        """
+        if jax.default_backend() != "cpu" or device_count() > 1:
+            return jax.tree.map(self.mean, terms(self.x))
+
+        def sums(rows: Rows) -> Any:
+            weights = jnp.ones_like(rows.x) if rows.weights is None else rows.weights
+            found = jax.tree.map(lambda term: weights * term, terms(rows.x))
+            # A formula that is merged into its sum is interpreted, not compiled.
+            return jax.tree.map(jnp.sum, lax.optimization_barrier(found))
+
+        def of_block(first: Any, length: int = CPU_BLOCK_ROWS) -> Any:
+            return sums(jax.tree.map(lambda a: lax.dynamic_slice_in_dim(a, first, length), self))
+
+        blocks, rest = divmod(len(self.x), CPU_BLOCK_ROWS)
+        if blocks < 4:
+            found = sums(self)
+        else:
+            found = jax.tree.map(jnp.sum, lax.map(of_block, jnp.arange(blocks) * CPU_BLOCK_ROWS))
+            if rest:
+                found = jax.tree.map(jnp.add, found, of_block(blocks * CPU_BLOCK_ROWS, rest))
+        return jax.tree.map(lambda total: total / self.total, found)
 
     def reweighted(self, factors: Array) -> "Rows":
         """These rows with their weights multiplied, row by row or all alike."""

@@ -11,10 +11,11 @@ from pathlib import Path
 from typing import Any
 
 import jax
+from jax.sharding import Mesh, NamedSharding
 
-from jaxmle.engine.search import Solution
+from jaxmle.devices import SPLIT, WHOLE
 from jaxmle.engine.solve import solve, solve_chunks
-from jaxmle.engine.task import Plan
+from jaxmle.engine.task import Plan, Task
 
 SOLVERS_KEPT = 256
 # XLA maps memory for each kernel, thousands of times for a large program, and aborts the process
@@ -55,13 +56,18 @@ class Effort(enum.Enum):
 
 
 def solver(
-    plan: Plan, effort: Effort, chunk: int | None = None, shapes: Hashable = None
+    plan: Plan,
+    effort: Effort,
+    chunk: int | None = None,
+    shapes: tuple[tuple[int, ...], ...] = (),
+    mesh: Mesh | None = None,
 ) -> Callable[..., Any]:
     """`solve` or the plan's job under `jit`, or with a `chunk` size, `solve_chunks`.
 
     `shapes` tells apart the programs of one plan, so that each is counted and dropped by itself.
+    On a `mesh`, each device takes some of the datasets, or with no `chunk`, some of the rows.
     """
-    return _solver(solver_key(plan), effort, chunk, shapes)
+    return _solver(solver_key(plan), effort, chunk, shapes, mesh)
 
 
 def solver_key(plan: Plan) -> "_Key":
@@ -77,17 +83,50 @@ class _Key:
 
 
 @functools.lru_cache(SOLVERS_KEPT)
-def _solver(key: _Key, effort: Effort, chunk: int | None, _: Hashable) -> Callable[..., Solution]:
+def _solver(key: _Key, effort: Effort, chunk: int | None, shapes: Any, mesh: Mesh | None) -> Any:
     if (
         sys.platform == "linux"
         and Path("/proc/self/maps").read_bytes().count(b"\n") > MOST_MAPPINGS
     ):
         _solver.cache_clear()
         gc.collect()
-    function = functools.partial(key.plan.job or solve, key.plan)
+    function: Any = functools.partial(key.plan.job or solve, key.plan)
     if chunk is not None:
         function = functools.partial(solve_chunks, key.plan, chunk)
+    if mesh is not None and chunk is not None:
+        function = _by_device(function, mesh)
+    elif mesh is not None:
+        function = _by_rows(function, mesh, shapes)
     return jax.jit(function, compiler_options=effort.options)
+
+
+def _by_device(solve_stack: Any, mesh: Mesh) -> Any:
+    """Devices exchange nothing, so none waits for another's slow dataset."""
+
+    def solve_shares(task: Task) -> Any:
+        specs = task.map_datasets(lambda _: SPLIT)._replace(tol=WHOLE, max_steps=WHOLE)
+        return jax.shard_map(
+            lambda share: solve_stack(share, share.datasets),
+            mesh=mesh,
+            in_specs=(specs,),
+            out_specs=SPLIT,
+            check_vma=False,  # which optax's line searches fail
+        )(task)
+
+    return solve_shares
+
+
+def _by_rows(solve_one: Any, mesh: Mesh, shapes: Any) -> Any:
+    """XLA divides the work itself, so rows may depend on each other."""
+
+    def solve_rows(task: Task) -> Any:
+        leaves, structure = jax.tree.flatten(task.sample)
+        # `placed` lengthened them to divide evenly.
+        rows = [a[: shape[0]] if shape else a for a, shape in zip(leaves, shapes, strict=True)]
+        found = solve_one(task._replace(sample=jax.tree.unflatten(structure, rows)))
+        return jax.lax.with_sharding_constraint(found, NamedSharding(mesh, WHOLE))
+
+    return solve_rows
 
 
 def _fingerprint(thing: Any, depth: int = 0) -> Hashable:

@@ -11,7 +11,9 @@ from typing import Any
 
 import jax
 import numpy as np
+from jax.sharding import Mesh
 
+from jaxmle import devices
 from jaxmle.data.parts import merged, split
 from jaxmle.data.sample import Sample
 from jaxmle.engine import hazards
@@ -39,8 +41,22 @@ def run_one(plan: Plan, task: Task, is_checked: bool = False) -> Any:
         task = _in_parts(plan, task, padded_length, is_checked)
     elif isinstance(plan.model, Family):
         task = task._replace(sample=_padded(task.sample))
+    mesh = _usable_mesh(plan, task, 0)
+    solve = solver(plan, _effort(plan, task), None, _row_shapes(task, 0), mesh)
     with arithmetic():
-        return _to_numpy(solver(plan, _effort(plan, task), None, _row_shapes(task, 0))(task))
+        if mesh is not None:
+            rows = jax.tree.map(functools.partial(devices.placed, mesh), task.sample)
+            task = task._replace(sample=rows)
+        return _to_numpy(solve(task))
+
+
+def _usable_mesh(plan: Plan, task: Task, batch_axes: int) -> Mesh | None:
+    mesh = devices.current_mesh()
+    if mesh is None:
+        return None
+    devices.require_same_in_each_process(mesh, task)
+    is_cpu = mesh.devices.flat[0].platform == "cpu"
+    return None if is_cpu and hazards.calls_lapack(plan.model, task, batch_axes) else mesh
 
 
 def run_stacked(plan: Plan, task: Task) -> tuple[Any, Task]:
@@ -59,7 +75,25 @@ def run_stacked(plan: Plan, task: Task) -> tuple[Any, Task]:
     return _run_blocks(plan, task)
 
 
+def _run_on_mesh(plan: Plan, task: Task, mesh: Mesh) -> Solution:
+    """A block for each device at a time, or as few chunks as hold the last datasets."""
+    chunk, block = chunk_and_block(plan, task)
+    chunks = math.ceil(task.datasets / mesh.size / chunk)
+    size = mesh.size * min(block, chunk << (chunks - 1).bit_length())
+    solve = solver(plan, _effort(plan, task), chunk, _row_shapes(task, 1), mesh)
+
+    def run_round(first: int) -> Solution:
+        picks = np.minimum(np.arange(first, first + size), task.datasets - 1)
+        found = solve(task.map_datasets(lambda stack: devices.placed(mesh, stack[picks])))
+        return _to_numpy(devices.gathered(mesh, found), slice(task.datasets - first))
+
+    with arithmetic():
+        return _concatenate([run_round(first) for first in range(0, task.datasets, size)])
+
+
 def _run_blocks(plan: Plan, task: Task) -> tuple[Solution, Task]:
+    if (mesh := _usable_mesh(plan, task, 1)) is not None:
+        return _run_on_mesh(plan, task, mesh), task.map_datasets(np.array)
     count, (chunk, block) = task.datasets, chunk_and_block(plan, task)
     share = _round_up(math.ceil(count / _round_up(math.ceil(count / block), CORES)), chunk)
     solve = solver(plan, _effort(plan, task), chunk, _row_shapes(task, 1))

@@ -10,7 +10,7 @@ from jaxmle.data.rows import TIE, Rows
 from jaxmle.families.family import Obstacle
 from jaxmle.families.shared import SPIKE_ON_A_VALUE, LocationScale, positive_median
 from jaxmle.model import Params
-from jaxmle.special import Pair, both_tails, log_ratio, magnitude
+from jaxmle.special import Pair, both_tails, log1p, log_ratio, magnitude
 from jaxmle.status import Status
 
 MODES_SEARCHED = 3
@@ -38,7 +38,7 @@ class Cauchy(LocationScale):
     )
 
     def standard_log_prob(self, params: Params, z: Array) -> Array:
-        return -log_ratio(1 + z * z, 1 / math.pi)
+        return -log1p(z * z) - math.log(math.pi)
 
     def standard_log_tails(self, params: Params, z: Array) -> Pair:
         return both_tails(jnp.log(jnp.arctan2(1, magnitude(z)) / math.pi), z < 0)

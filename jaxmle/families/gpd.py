@@ -1,21 +1,30 @@
 from collections.abc import Sequence
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 from jax import Array
 
 from jaxmle.constraints import positive, real
 from jaxmle.data.rows import Rows
-from jaxmle.families.family import Limit, Obstacle
+from jaxmle.families.family import Limit, MeanLogProb, Obstacle
 from jaxmle.families.shared import SPIKE_ON_ZERO, NonNegative, known_or, positive_median
+from jaxmle.families.standard import standard_mean
 from jaxmle.families.uniform import uniform
 from jaxmle.model import Params
-from jaxmle.special import Pair, both_tails, expm1_over, log1p_over
+from jaxmle.special import Pair, both_tails, expm1_over, log1p_over, reciprocal
 
 
+@jax.custom_jvp
 def reduced(shape: Array, z: Array) -> Array:
     """log(1 + shape z) / shape, smooth through shape 0."""
     return z * log1p_over(shape * z)
+
+
+reduced.defjvps(
+    lambda change, _, shape, z: z * jax.jvp(log1p_over, [shape * z], [z * change + 0 * shape])[1],
+    lambda change, _, shape, z: change * reciprocal(1 + shape * z),
+)
 
 
 def expanded(shape: Array, y: Array) -> Array:
@@ -48,8 +57,14 @@ class GeneralisedPareto(NonNegative):
     )
 
     def log_prob(self, params: Params, x: Array) -> Array:
-        scale, shape = params["scale"], params["shape"]
-        return -(1 + shape) * reduced(shape, x / scale) - jnp.log(scale)
+        return _standard_log_prob(params, x / params["scale"]) - jnp.log(params["scale"])
+
+    def reduce(self, rows: Rows, fixed: Params) -> MeanLogProb:
+        def mean_log_prob(params: Params) -> Array:
+            shapes, scale = {"shape": params["shape"]}, params["scale"]
+            return standard_mean(_standard_log_prob, shapes, rows, 0.0, scale) - jnp.log(scale)
+
+        return mean_log_prob
 
     def log_tails(self, params: Params, x: Array) -> Pair:
         return both_tails(-reduced(params["shape"], x / params["scale"]), is_lower=False)
@@ -77,6 +92,10 @@ class GeneralisedPareto(NonNegative):
 
     def units(self, params: Params) -> Params:
         return {"shape": jnp.maximum(params["shape"], 0.5)}
+
+
+def _standard_log_prob(params: Params, z: Array) -> Array:
+    return -(1 + params["shape"]) * reduced(params["shape"], z)
 
 
 gpd = GeneralisedPareto()

@@ -7,9 +7,10 @@ from jax import Array
 
 from jaxmle.constraints import positive
 from jaxmle.data.rows import Rows
+from jaxmle.families.family import MeanLogProb
 from jaxmle.families.shared import Positive
 from jaxmle.model import Params
-from jaxmle.special import LOG_2PI, Pair, both_tails, log_falling_integral, log_ratio
+from jaxmle.special import LOG_2PI, Pair, both_tails, log_falling_integral, log_ratio, reciprocal
 from jaxmle.special.forward import forward_in_turn
 
 
@@ -38,6 +39,19 @@ class InverseGaussian(Positive):
         root = 1 + half + np.sqrt(half * (2 + half))
         return params["mean"] * np.where(rng.random(shape) * (1 + root) < 1, root, 1 / root)
 
+    def reduce(self, rows: Rows, fixed: Params) -> MeanLogProb:
+        centre = rows.average()
+        spread, mean_log = rows.mean(_misfit(centre, rows.x)), rows.mean(log_ratio(rows.x, centre))
+        rounding = rows.mean(rows.x - centre) / centre
+
+        def mean_log_prob(params: Params) -> Array:
+            mean = params["mean"]
+            cross = rounding * (centre - mean) / mean * (1 / mean + 1 / centre)
+            rest = params["shape"] * (spread + cross) + 3 * mean_log
+            return self.log_prob(params, centre) - rest / 2
+
+        return mean_log_prob
+
     def estimate(self, rows: Rows, known: Params) -> Params:
         mean = known.get("mean", rows.reweighted(known.get("shape", jnp.ones(()))).average())
         return {"mean": mean, "shape": 1 / rows.mean(_misfit(mean, rows.x))}
@@ -47,7 +61,7 @@ class InverseGaussian(Positive):
 
 
 def _misfit(mean: Array, x: Array) -> Array:
-    return ((x - mean) / mean) ** 2 / x
+    return ((x - mean) * reciprocal(mean)) ** 2 / x
 
 
 def _log_integral(values: list[Array], lower: Array) -> Array:

@@ -8,7 +8,7 @@ from jax import Array
 from jaxmle.data.rows import Rows
 from jaxmle.families.shared import LocationScale
 from jaxmle.model import Params
-from jaxmle.special import Pair, log_ratio, magnitude, softplus
+from jaxmle.special import Pair, log1p, log_ratio, magnitude, softplus
 
 
 class Logistic(LocationScale):
@@ -17,7 +17,7 @@ class Logistic(LocationScale):
     name = "logistic"
 
     def standard_log_prob(self, params: Params, z: Array) -> Array:
-        return -magnitude(z) - 2 * log_ratio(1 + jnp.exp(-magnitude(z)), 1.0)
+        return -magnitude(z) - 2 * log1p(jnp.exp(-magnitude(z)))
 
     def standard_log_tails(self, params: Params, z: Array) -> Pair:
         return -softplus(-z), -softplus(z)

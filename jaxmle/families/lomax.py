@@ -9,8 +9,9 @@ from jax import Array
 from jaxmle.constraints import positive
 from jaxmle.data.rows import Rows
 from jaxmle.families.exponential import exponential
-from jaxmle.families.family import Limit
+from jaxmle.families.family import Limit, MeanLogProb
 from jaxmle.families.shared import SPIKE_ON_ZERO, NonNegative, positive_median
+from jaxmle.families.standard import standard_mean
 from jaxmle.model import Params
 from jaxmle.special import Pair, both_tails, log1p, log_ratio
 
@@ -25,6 +26,14 @@ class Lomax(NonNegative):
     def log_prob(self, params: Params, x: Array) -> Array:
         scale, shape = params["scale"], params["shape"]
         return log_ratio(shape, scale) - (shape + 1) * log1p(x / scale)
+
+    def reduce(self, rows: Rows, fixed: Params) -> MeanLogProb:
+        def mean_log_prob(params: Params) -> Array:
+            scale, shape = params["scale"], params["shape"]
+            fall = standard_mean(lambda _, z: log1p(z), {}, rows, 0.0, scale)
+            return log_ratio(shape, scale) - (shape + 1) * fall
+
+        return mean_log_prob
 
     def log_tails(self, params: Params, x: Array) -> Pair:
         return both_tails(-params["shape"] * jnp.log1p(x / params["scale"]), is_lower=False)

@@ -3,8 +3,8 @@ from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
+import scipy
 from jax import Array
-from scipy.special import digamma
 
 from jaxmle.constraints import positive
 from jaxmle.data.rows import Rows
@@ -61,7 +61,7 @@ class Pareto(Positive):
         # n shape / its estimate is a gamma variable, of shape n or one less. This is the
         # mean deviance that follows: Bartlett's correction.
         count = np.maximum(n - ("scale" in free), 1)
-        return {"shape": 2 * (count - n) + 2 * n * (np.log(n) - digamma(count))}
+        return {"shape": 2 * (count - n) + 2 * n * (np.log(n) - scipy.special.digamma(count))}
 
 
 pareto = Pareto()

@@ -13,6 +13,7 @@ from jaxmle.constraints import positive, real
 from jaxmle.data.rows import Rows
 from jaxmle.data.rules import Rule, counts
 from jaxmle.families.family import Family, MeanLogProb, Obstacle, Region
+from jaxmle.families.standard import standard_mean
 from jaxmle.model import Params
 from jaxmle.special import Pair, log_ratio
 
@@ -81,8 +82,23 @@ class LocationScale(Regular):
         z = self.standard_sample(params, rng, shape)
         return None if z is None else params["loc"] + params["scale"] * z
 
+    def reduce(self, rows: Rows, fixed: Params) -> MeanLogProb:
+        if self.closed_form:  # its one look is cheap, and its `log_prob` may end the support
+            return self.row_by_row(rows)
+
+        def mean_log_prob(params: Params) -> Array:
+            shapes, scale = shapes_of(self, params, "loc", "scale"), params["scale"]
+            mean = standard_mean(self.standard_log_prob, shapes, rows, params["loc"], scale)
+            return mean - jnp.log(scale)
+
+        return mean_log_prob
+
     def units(self, params: Params) -> Params:
         return {"loc": params["scale"]}
+
+
+def shapes_of(family: Family, params: Params, *others: str) -> Params:
+    return {name: params[name] for name in family.params if name not in others}
 
 
 def standardised(params: Params, x: Array) -> Array:
@@ -118,9 +134,10 @@ class PowerScale(Positive):
         mean_log = logs.mean(logs.x)
 
         def mean_log_prob(params: Params) -> Array:
-            z = params[self.power] * (logs.x + log_ratio(top, params["scale"]))
-            jacobian = log_ratio(params[self.power], top) - mean_log
-            return rows.mean(self.standard_log_prob(params, z)) + jacobian
+            power, shapes = params[self.power], shapes_of(self, params, self.power, "scale")
+            loc = -log_ratio(top, params["scale"])
+            mean = standard_mean(self.standard_log_prob, shapes, logs, loc, 1 / power)
+            return mean + (log_ratio(power, top) - mean_log)
 
         return mean_log_prob
 

@@ -22,6 +22,7 @@ from jaxmle.special import (
     log_gamma_ratio,
     log_ratio,
     magnitude,
+    reciprocal,
 )
 
 
@@ -35,7 +36,7 @@ class StudentT(LocationScale):
 
     def standard_log_prob(self, params: Params, z: Array) -> Array:
         df = params["df"]
-        fall = (df + 1) * log1p(z * z / df)
+        fall = (df + 1) * log1p(z * z * reciprocal(df))
         return log_gamma_ratio(df / 2, 0.5) - (LOG_2PI + fall) / 2
 
     def standard_log_tails(self, params: Params, z: Array) -> Pair:

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, Literal
 
 import jax
 import numpy as np
-from scipy import special
+import scipy
 
 from jaxmle.data.sample import Sample
 from jaxmle.engine.run import run_stacked
@@ -127,14 +127,14 @@ class Bootstrap(Shown):
             note = f"{failure_notes(self.failures)[0]} That is enough to shift the interval."
             warnings.warn(note, RuntimeWarning, stacklevel=3)
         target, draws = make(self.fit), self._draws(make)
-        z = special.ndtri([[0.5 - level / 2], [0.5 + level / 2]]) + np.zeros(draws.shape[1])
+        z = scipy.special.ndtri([[0.5 - level / 2], [0.5 + level / 2]]) + np.zeros(draws.shape[1])
         if method == "bca":
             below = np.mean([draws < target.estimate, draws <= target.estimate], axis=(0, 1))
-            bias = special.ndtri(below.clip(0.5 / len(draws), 1 - 0.5 / len(draws)))
+            bias = scipy.special.ndtri(below.clip(0.5 / len(draws), 1 - 0.5 / len(draws)))
             z = bias + (bias + z) / np.maximum(1 - self._acceleration(make) * (bias + z), 1e-9)
         # Beside a cliff the refits err as the fit did, all to one side, so they are reflected.
         side = intervals.cliff_sides(self.fit, target)
-        shares = np.where(side == 0, special.ndtr(z), np.where(side > 0, 1 - level, level))
+        shares = np.where(side == 0, scipy.special.ndtr(z), np.where(side > 0, 1 - level, level))
         low, high = np.array([_quantiles(*pair) for pair in zip(draws.T, shares.T, strict=True)]).T
         with np.errstate(invalid="ignore"):
             far = np.clip(2 * target.estimate - low, target.low, target.high)

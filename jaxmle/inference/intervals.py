@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from scipy import special
+import scipy
 
 from jaxmle.constraints import Limits
 from jaxmle.engine.profile import Profile, Query
@@ -55,7 +55,7 @@ def estimated(target: Target, se: np.ndarray, ends: Ends) -> Estimate:
 
 def wald(fit: Fit, target: Target, se: np.ndarray, level: float) -> Ends:
     """Symmetric on the unconstrained scale. Beside a cliff, an exponential tail to one side."""
-    z, side = special.ndtri(0.5 + level / 2), cliff_sides(fit, target)
+    z, side = scipy.special.ndtri(0.5 + level / 2), cliff_sides(fit, target)
     reach = [np.where(side == 0, z, -np.log1p(-level) * (side == way)) * way for way in (-1, 1)]
     # An angle has no limits to keep away from, though it reaches only half a turn.
     ends = (
@@ -146,7 +146,7 @@ def _with_guessed_range(sought: Callable[[End, Any], np.ndarray], ends: End, cho
 
 def cutoffs(fit: Fit, target: Target, level: float) -> np.ndarray:
     """The deviance that the truth stays under, with probability `level`."""
-    found = np.full(target.estimate.shape, special.chdtri(1, 1 - level))
+    found = np.full(target.estimate.shape, scipy.special.chdtri(1, 1 - level))
     family, n = fit.model, np.maximum(fit._solution.n_obs, 1)[..., None]
     if not isinstance(family, Family):
         return found
@@ -160,7 +160,9 @@ def cutoffs(fit: Fit, target: Target, level: float) -> np.ndarray:
     pushes = _cliff_pushes(fit, target)
     count = np.maximum((pushes > 0).sum(axis=-1), (pushes < 0).sum(axis=-1))
     others = len(fit._free) - np.maximum(count, 1)
-    on_cliffs = special.chdtri(2 * np.maximum(count, 1), 1 - level) * n / np.maximum(n - others, 1)
+    on_cliffs = (
+        scipy.special.chdtri(2 * np.maximum(count, 1), 1 - level) * n / np.maximum(n - others, 1)
+    )
     return np.where(count > 0, on_cliffs, found)
 
 

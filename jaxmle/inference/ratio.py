@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import jax
 import numpy as np
-from scipy import special
+import scipy
 
 from jaxmle import families
 from jaxmle.data.sample import Sample
@@ -104,7 +104,9 @@ def likelihood_ratio_test(
             names, statistic, df, exceedance(null, statistic), reference, failures_of(status)
         )
     degrees = np.arange(df - limits, df + 1)
-    tails = np.where(degrees > 0, special.chdtrc(np.maximum(degrees, 1), statistic), statistic == 0)
+    tails = np.where(
+        degrees > 0, scipy.special.chdtrc(np.maximum(degrees, 1), statistic), statistic == 0
+    )
     reference = " and ".join(f"chi-square({degree})" for degree in degrees)
     return RatioTest(
         names, statistic, df, float(tails.mean()), "an equal mixture of " * limits + reference

@@ -9,6 +9,8 @@ from typing import Any
 import jax
 import numpy as np
 
+from jaxmle.devices import device_count
+
 # Each block of datasets has a generator of its own, so draws do not depend on the chunks.
 BLOCK_VALUES, CHUNK_VALUES = 2**16, 2**20
 
@@ -27,7 +29,7 @@ def streamed(
 
     block = max(BLOCK_VALUES // rows, 1)
     # Chunks of nearly one size share a compilation.
-    chunks = -(-count // (chunk or max(CHUNK_VALUES // rows, 1)))
+    chunks = -(-count // (chunk or max(CHUNK_VALUES // rows, 1) * device_count()))
     cuts = [count * index // chunks for index in range(chunks + 1)]
 
     @functools.lru_cache(1)

@@ -15,6 +15,7 @@ from jaxmle.special.elementary import (
     log_ratio,
     magnitude,
     polynomial,
+    reciprocal,
     softplus,
 )
 from jaxmle.special.gamma import (
@@ -54,5 +55,6 @@ __all__ = [
     "log_ratio",
     "magnitude",
     "polynomial",
+    "reciprocal",
     "softplus",
 ]

@@ -5,7 +5,7 @@ import math
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxmle.special.elementary import LOG_2PI, log_ratio, magnitude, polynomial
+from jaxmle.special.elementary import LOG_2PI, log1p, log_ratio, magnitude, polynomial
 
 
 def _odd_factorial(k: int) -> int:
@@ -23,7 +23,7 @@ def log_ndtr(z: Array) -> Array:
     near, out = jnp.where(far, 0.0, z), jnp.where(far, -z, 10.0)
     tail = lax.erfc(magnitude(near) / math.sqrt(2)) / 2
     mills = log_ratio(polynomial(_MILLS, (1 / out) ** 2), out)
-    middle = jnp.where(near < 0, log_ratio(jnp.where(near < 0, tail, 1.0), 1.0), jnp.log1p(-tail))
+    middle = jnp.where(near < 0, log_ratio(jnp.where(near < 0, tail, 1.0), 1.0), log1p(-tail))
     return jnp.where(far, mills - (out * out + LOG_2PI) / 2, middle)
 
 

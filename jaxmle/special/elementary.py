@@ -77,7 +77,14 @@ def deviance(a: ArrayLike, b: ArrayLike) -> Array:
     return jnp.where(k == 0, s * excess - tail, excess - log_ratio(a, b))
 
 
-log1p.defjvps(lambda dx, _, x: dx / (1 + x))
+@jax.custom_jvp
+def reciprocal(x: Array) -> Array:
+    """1 / x, whose derivatives take no further division."""
+    return 1 / x
+
+
+reciprocal.defjvps(lambda dx, inverse, _: -(dx * inverse) * inverse)
+log1p.defjvps(lambda dx, _, x: dx * reciprocal(1 + x))
 log_ratio.defjvps(lambda da, _, a, b: _like(da / a, b), lambda db, _, a, b: _like(-db / b, a))
 deviance.defjvps(
     lambda da, _, a, b: (a - b) / b * (da / a), lambda db, _, a, b: (b - a) / b * (db / b)
@@ -108,7 +115,9 @@ def _(primals: tuple[Array], tangents: tuple[Array]) -> Pair:
     [x], near = primals, jnp.abs(primals[0]) < 0.1
     small, large = jnp.where(near, x, 0.0), jnp.where(near, 1.0, x)
     value = log1p_over(x)
-    slope = jnp.where(near, polynomial(_LOG_SLOPE, small), (1 / (1 + large) - value) / large)
+    slope = jnp.where(
+        near, polynomial(_LOG_SLOPE, small), (reciprocal(1 + large) - value) * reciprocal(large)
+    )
     return value, slope * tangents[0]
 
 

@@ -32,8 +32,8 @@ def forward(
         moved = params | dict(zip(names, values, strict=False))
         return function(moved, *jax.tree.unflatten(structure, values[len(names) :]))
 
-    values = [jnp.asarray(value, float) for value in (*map(params.get, names), *columns)]
-    return _partials(_together, of_values, ((),), values, (dict(params),))[()]
+    evaluate = functools.partial(_by_offsets, _together, of_values)
+    return with_partials(evaluate, [*map(params.get, names), *columns], (dict(params),))
 
 
 def forward_in_turn(function: Callable[..., Array], values: Iterable[Any], *rest: Any) -> Array:
@@ -41,12 +41,43 @@ def forward_in_turn(function: Callable[..., Array], values: Iterable[Any], *rest
 
     Its derivatives are taken one at a time by the same code, which compiles five times as fast.
     """
-    values = [jnp.asarray(value, float) for value in values]
-    return _partials(_in_turn, function, ((),), values, rest)[()]
+    return with_partials(functools.partial(_by_offsets, _in_turn, function), values, rest)
 
 
-@functools.partial(jax.custom_jvp, nondiff_argnums=[0, 1, 2])
+def row_partials(
+    function: Callable[[list[Array]], Array], entries: tuple[Entry, ...], values: list[Array]
+) -> dict[Entry, Array]:
+    """Those partial derivatives of an elementwise `function(values)`."""
+    return _by_offsets(_together, function, entries, values, ())
+
+
+def with_partials(evaluate: Any, values: Iterable[Any], rest: Any) -> Array:
+    """A value, whose derivatives in `values` are what `evaluate(entries, values, rest)` gives."""
+    return _partials(evaluate, ((),), [jnp.asarray(value, float) for value in values], rest)[()]
+
+
+@functools.partial(jax.custom_jvp, nondiff_argnums=[0, 1])
 def _partials(
+    evaluate: Any, entries: tuple[Entry, ...], values: list[Array], rest: Any
+) -> dict[Entry, Array]:
+    return evaluate(entries, values, rest)
+
+
+@functools.partial(_partials.defjvp, symbolic_zeros=True)
+def _(evaluate: Any, entries: Any, primals: Any, tangents: Any) -> Any:
+    moves = {i: move for i, move in enumerate(tangents[0]) if not isinstance(move, SymbolicZero)}
+    further = {(entry, i): tuple(sorted([*entry, i])) for entry in entries for i in moves}
+    found = _partials(evaluate, tuple(sorted({*entries, *further.values()})), *primals)
+    slopes = {
+        entry: sum(
+            (found[further[entry, i]] * moves[i] for i in moves), jnp.zeros_like(found[entry])
+        )
+        for entry in entries
+    }
+    return {entry: found[entry] for entry in entries}, slopes
+
+
+def _by_offsets(
     method: Any, function: Any, entries: tuple[Entry, ...], values: list[Array], rest: Any
 ) -> dict[Entry, Array]:
     moving = sorted({position for entry in entries for position in entry})
@@ -60,20 +91,6 @@ def _partials(
     wanted = [tuple(map(moving.index, entry)) for entry in entries]
     found = method(at, len(moving), wanted)
     return {entry: found[key] for entry, key in zip(entries, wanted, strict=True)}
-
-
-@functools.partial(_partials.defjvp, symbolic_zeros=True)
-def _(method: Any, function: Any, entries: Any, primals: Any, tangents: Any) -> Any:
-    moves = {i: move for i, move in enumerate(tangents[0]) if not isinstance(move, SymbolicZero)}
-    further = {(entry, i): tuple(sorted([*entry, i])) for entry in entries for i in moves}
-    found = _partials(method, function, tuple(sorted({*entries, *further.values()})), *primals)
-    slopes = {
-        entry: sum(
-            (found[further[entry, i]] * moves[i] for i in moves), jnp.zeros_like(found[entry])
-        )
-        for entry in entries
-    }
-    return {entry: found[entry] for entry in entries}, slopes
 
 
 def _together(function: Any, count: int, entries: list[Entry]) -> dict[Entry, Array]:
