@@ -17,8 +17,8 @@ lint: $(READY)
 
 benchmark: $(READY)
 	$(BIN)/pip install --quiet --editable '.[benchmark]'
-	$(BIN)/python benchmarks/many_datasets.py
-	$(BIN)/python benchmarks/one_dataset.py
+	$(BIN)/python benchmarks/speed.py
+	$(BIN)/python benchmarks/growth.py
 	$(BIN)/python benchmarks/observed_data.py
 	$(BIN)/python benchmarks/uncertainty.py
 

@@ -1,5 +1,7 @@
 """Many small datasets, beside a scipy loop, hand-written JAX and bare NumPy."""
 
+import warnings
+
 import jax
 import numpy as np
 import peers
@@ -10,11 +12,13 @@ from timing import checked, draw, race, row
 import jaxmle as jm
 
 DATASETS, SIZE = 10_000, 100
-SCIPY_DATASETS = 30  # scipy's time is scaled up from this many
+SEARCHED = [name for name in CATALOGUE if name not in FORMULAS]
+HEAT_DATASETS = 300  # of the two JAX peers, one that is far behind on this many goes no further
+SCIPY_DATASETS = 10  # scipy's time is scaled up from this many
 
 
-def searched(seed, scale, names=CATALOGUE.keys() - FORMULAS.keys()):
-    for name in sorted(names):
+def searched(seed, scale, names=SEARCHED):
+    for name in names:
         yield from _searched(name, *draw(name, (DATASETS, round(SIZE * scale)), seed))
 
 
@@ -24,11 +28,16 @@ def _searched(name, x, fixed):
         "fit_many": lambda x: jm.fit_many(name, x, fixed=fixed),
         "vmap": lambda x: jax.block_until_ready(mapped(x)),
     }
-    results = race(ours, peers.in_jax(name, fixed, jax.vmap), x)
+    in_jax = peers.in_jax(name, fixed, jax.vmap)
+    heat = race({}, in_jax, x[:HEAT_DATASETS], seconds_allowed=0)
+    best = min(result.warm for result in heat.values())
+    results = race(ours, {k: fit for k, fit in in_jax.items() if heat[k].warm < 2 * best}, x)
     by_scipy = peers.in_scipy(name, fixed)
 
     def loop(x):
-        return jax.tree.map(lambda *values: np.array(values), *map(by_scipy, x[:SCIPY_DATASETS]))
+        with warnings.catch_warnings(action="ignore"):
+            found = [by_scipy(row) for row in x[:SCIPY_DATASETS]]
+        return jax.tree.map(lambda *values: np.array(values), *found)
 
     looped = race({}, {"scipy loop": loop}, x, seconds_allowed=0)["scipy loop"]
     results["scipy loop"] = looped._replace(warm=looped.warm * len(x) / SCIPY_DATASETS)

@@ -12,9 +12,9 @@ import jax
 import lifelines
 import numpy as np
 import surpyval
-from many_datasets import seconds, warm_seconds
 from scipy import special, stats
 from sklearn.mixture import GaussianMixture
+from timing import seconds, warm_seconds
 
 import jaxmle as jm
 

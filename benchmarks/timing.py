@@ -8,7 +8,7 @@ from catalogue import CATALOGUE
 
 import jaxmle as jm
 
-ROUNDS = 200  # at most; and at least three
+ROUNDS = 200  # at most
 OUT_OF_THE_RACE = 3  # times the fastest peer's time
 
 
@@ -45,6 +45,11 @@ def seconds(fit, *data):
     return time.perf_counter() - start
 
 
+def warm_seconds(fit, *data):
+    fit(*data)  # so that no fitter pays for the caches that the last one emptied
+    return seconds(fit, *data)
+
+
 class Result(NamedTuple):
     answer: object
     first_call: float
@@ -65,17 +70,15 @@ def race(ours, peers, data, seconds_allowed=3.0):
     # Taking turns spreads the machine's moods over all of them.
     end = time.perf_counter() + seconds_allowed
     for turn in range(1, ROUNDS):
-        if turn >= 3 and time.perf_counter() > end:
-            break
         for name, fit in runners.items():
-            if times[name][0] < 0.1:
-                fit(data)  # so that none pays for the caches that the last one emptied
-            times[name].append(seconds(fit, data))
+            is_quick = times[name][0] < 0.1
+            if time.perf_counter() < end or (is_quick and turn < 5):
+                times[name].append((warm_seconds if is_quick else seconds)(fit, data))
     return {name: Result(answers[name], first[name], np.median(times[name])) for name in times}
 
 
 def draw(name, shape, seed):
-    """Data from parameters that the seed picks from the family's usual ranges, and the fixed ones."""
+    """Data, from usual parameters that the seed picks, and those of them that are never fitted."""
     rng, entry = np.random.default_rng([seed, *name.encode()]), CATALOGUE[name]
     truth = entry.draw_params(rng)
     fixed = {key: truth[key] for key in jm.families.get(name).given}

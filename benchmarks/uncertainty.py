@@ -11,8 +11,8 @@ import time
 import jax
 import numpy as np
 from iminuit import Minuit, cost
-from many_datasets import scipy_weibull, seconds, warm_seconds
 from scipy import stats
+from timing import seconds, warm_seconds
 
 import jaxmle as jm
 

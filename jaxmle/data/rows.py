@@ -13,7 +13,7 @@ from jaxmle.special import log_ratio
 
 # Shares of the weight that differ by less than this are equal but for rounding.
 TIE = 1e-14
-CPU_BLOCK_ROWS = 2**15
+BLOCK_ROWS = 2**15
 
 
 class Rows(NamedTuple):
@@ -24,12 +24,14 @@ class Rows(NamedTuple):
 
     @property
     def total(self) -> Array:
-        return jnp.array(float(len(self.x))) if self.weights is None else jnp.sum(self.weights)
+        if self.weights is None:
+            return jnp.array(float(len(self.x)))
+        return self._summed(lambda rows: rows._sum(1.0))
 
     @property
     def size(self) -> Array:
         """The total, but no less than the number of rows, so that small weights relax nothing."""
-        if self.weights is None:
+        if self.weights is None or self.weights.dtype == bool:
             return self.total
         return jnp.maximum(self.total, jnp.sum(jnp.where(self.weights > 0, 1.0, 0.0)))
 
@@ -37,36 +39,39 @@ class Rows(NamedTuple):
         """The weighted mean of one value per row, or of one value for them all."""
         if jnp.ndim(values) == 0:
             return jnp.asarray(values)
-        return (
-            jnp.sum(values if self.weights is None else self.weights * values, dtype=float)
-            / self.total
-        )
+        return self._sum(values) / self.total
 
     def means(self, terms: Callable[[Array], Any]) -> Any:
-        """The mean of each array in `terms(x)`, in the way that is fastest on a CPU.
-
-        There XLA stores each array before it sums it, so many rows are taken a block at a time.
-        """
-        if jax.default_backend() != "cpu" or device_count() > 1:
+        """The mean of each array in `terms(x)`, which must treat every row alike."""
+        if not self._is_long:
             return jax.tree.map(self.mean, terms(self.x))
 
-        def sums(rows: Rows) -> Any:
-            weights = jnp.ones_like(rows.x) if rows.weights is None else rows.weights
-            found = jax.tree.map(lambda term: weights * term, terms(rows.x))
-            # A formula that is merged into its sum is interpreted, not compiled.
-            return jax.tree.map(jnp.sum, lax.optimization_barrier(found))
+        def sums(block: Rows) -> Any:
+            return jax.tree.map(block._sum, terms(block.x))
 
-        def of_block(first: Any, length: int = CPU_BLOCK_ROWS) -> Any:
+        return jax.tree.map(lambda found: found / self.total, self._summed(sums))
+
+    def _sum(self, values: ArrayLike) -> Array:
+        weights = jnp.ones(len(self.x)) if self.weights is None else self.weights
+        return jnp.sum(weights * values, dtype=float)
+
+    @property
+    def _is_long(self) -> bool:
+        """On a CPU, XLA stores each array before it sums it. Those of a block stay in the cache."""
+        is_one_cpu = jax.default_backend() == "cpu" and device_count() == 1
+        return len(self.x) > 4 * BLOCK_ROWS and is_one_cpu
+
+    def _summed(self, sums: Callable[["Rows"], Any]) -> Any:
+        """`sums(self)`, a block at a time if the rows are many."""
+        if not self._is_long:
+            return sums(self)
+
+        def of_block(first: Any, length: int = BLOCK_ROWS) -> Any:
             return sums(jax.tree.map(lambda a: lax.dynamic_slice_in_dim(a, first, length), self))
 
-        blocks, rest = divmod(len(self.x), CPU_BLOCK_ROWS)
-        if blocks < 4:
-            found = sums(self)
-        else:
-            found = jax.tree.map(jnp.sum, lax.map(of_block, jnp.arange(blocks) * CPU_BLOCK_ROWS))
-            if rest:
-                found = jax.tree.map(jnp.add, found, of_block(blocks * CPU_BLOCK_ROWS, rest))
-        return jax.tree.map(lambda total: total / self.total, found)
+        blocks, rest = divmod(len(self.x), BLOCK_ROWS)
+        found = jax.tree.map(jnp.sum, lax.map(of_block, jnp.arange(blocks) * BLOCK_ROWS))
+        return jax.tree.map(jnp.add, found, of_block(blocks * BLOCK_ROWS, rest)) if rest else found
 
     def reweighted(self, factors: Array) -> "Rows":
         """These rows with their weights multiplied, row by row or all alike."""
@@ -77,11 +82,13 @@ class Rows(NamedTuple):
     def average(self) -> Array:
         """The mean of x: exact for constant data, and unharmed by a large offset."""
         least = jnp.min(self.x)
-        return least + self.mean(self.x - least)
+        return least + self.means(lambda x: x - least)
 
     def deviation(self, centre: ArrayLike) -> Array:
         """The root mean square distance from `centre`."""
-        return jnp.sqrt(self.mean((self.x - centre) ** 2))
+        if jnp.ndim(centre):
+            return jnp.sqrt(self.mean((self.x - centre) ** 2))
+        return jnp.sqrt(self.means(lambda x: (x - centre) ** 2))
 
     def holding(self, x: Array) -> "Rows":
         """Other values with the same weights."""

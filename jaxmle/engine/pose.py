@@ -36,7 +36,9 @@ def _read_values(family: Family, task: Task, drop_missing: bool) -> tuple[Eviden
     sample = task.sample
     if drop_missing:
         sample = sample.without(sample.missing_of_family())
-    task = task._replace(sample=sample if sample.weights is None else sample.filled())
+    # Boolean weights mark only padding, which repeats a row already.
+    has_junk = sample.weights is not None and sample.weights.dtype != bool
+    task = task._replace(sample=sample.filled() if has_junk else sample)
     return Evidence(Rows(task.sample.data, sample.weights), task.known), is_valid(family, task)
 
 

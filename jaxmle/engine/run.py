@@ -227,13 +227,20 @@ def _padded(sample: Sample) -> Sample:
     if sample.window is not None:
         low, high = (np.broadcast_to(end, sample.data.shape) for end in sample.window)
         sample = sample._replace(window=(low, high))
-    spare = np.zeros((*batch, padded_length(length) - length), bool)
-    if not spare.size and sample.weights is not None:
+    if padded_length(length) == length and sample.weights is not None:
         return sample
     if sample.weights is None:  # short datasets share a compilation with weighted ones
         ones = np.ones(sample.data.shape, bool if length > SMALL_JOB_VALUES else float)
         sample = sample._replace(weights=ones)
-    return jax.tree.map(lambda array: np.concatenate([array, spare], axis=-1), sample)
+
+    def lengthened(array: np.ndarray) -> np.ndarray:
+        room = _aligned((*batch, padded_length(length)), array.dtype)
+        room[..., :length], room[..., length:] = array, array[..., :1]
+        return room
+
+    sample = jax.tree.map(lengthened, sample)
+    sample.weights[..., length:] = 0
+    return sample
 
 
 def _shape(plan: Plan, task: Task) -> Any:
@@ -250,16 +257,19 @@ def _stack(plan: Plan, tasks: list[Any]) -> Task:
 
 
 def _room(stack: np.ndarray, count: int) -> np.ndarray:
-    """Room for `count` datasets, aligned so that XLA reads it in place.
-
-    What all datasets share stays a single row, and is filled in already.
-    """
+    """Room for `count` datasets. What all of them share stays one row, and is filled in already."""
     shape = (count, *stack.shape[1:])
     if stack.strides[0] == 0:
         return np.broadcast_to(np.array(stack[0]), shape)
-    size = count * stack[0].nbytes
-    memory = np.empty(size + 64, np.uint8)
-    return memory[-memory.ctypes.data % 64 :][:size].view(stack.dtype).reshape(shape)
+    return _aligned(shape, stack.dtype)
+
+
+def _aligned(shape: tuple[int, ...], dtype: np.dtype[Any]) -> np.ndarray:
+    """An empty array that XLA reads in place, unless it is so small that a copy is cheaper."""
+    if math.prod(shape) <= SMALL_JOB_VALUES:
+        return np.empty(shape, dtype)
+    memory = np.empty(math.prod(shape) * dtype.itemsize + 64, np.uint8)
+    return np.ndarray(shape, dtype, memory, -memory.ctypes.data % 64)
 
 
 def _round_up(number: int, step: int) -> int:

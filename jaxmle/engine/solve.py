@@ -17,7 +17,7 @@ from jaxmle.engine.linalg import largest, select
 from jaxmle.engine.newton import newton
 from jaxmle.engine.pose import pose
 from jaxmle.engine.problem import Posed
-from jaxmle.engine.scouting import scouted_starts
+from jaxmle.engine.scouting import sampled_starts, scouted_starts
 from jaxmle.engine.search import Ending, Solution, loglik, search
 from jaxmle.engine.starts import family_starts
 from jaxmle.engine.task import Plan, Task
@@ -34,6 +34,8 @@ def solve(plan: Plan, task: Task) -> Solution:
         endings = endings_of(family, evidence, task)
         if evidence.parts is not None:
             problem = problem._replace(start=scouted_starts(family, evidence, task, problem))
+        elif family.scouted:
+            problem = problem._replace(start=sampled_starts(family, evidence, task, problem))
         starts = family_starts(family, evidence, problem, task.init, plan.displace)
     starts = jnp.where(posed.valid, starts, jnp.nan)
 

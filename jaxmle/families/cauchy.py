@@ -26,6 +26,7 @@ class Cauchy(LocationScale):
     """Density 1 / (π scale (1 + z²)), where z = (x - loc) / scale."""
 
     name = "cauchy"
+    scouted = True
     endings = (
         SPIKE_ON_A_VALUE,
         Obstacle(

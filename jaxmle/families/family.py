@@ -87,6 +87,8 @@ class Family(abc.ABC):
     """Whether `estimate` is the maximum itself."""
     regular: ClassVar[bool] = False
     """Whether `endings` holds every way to miss a maximum. If not, the engine probes for others."""
+    scouted: ClassVar[bool] = False
+    """Whether to start a search on very many values from the maximum for a sample of them."""
     endings: Sequence[Limit | Obstacle] = ()
     """How else a search can end. A stored fit refers to these by position, so only append."""
     special_cases: tuple[str, ...] = ()

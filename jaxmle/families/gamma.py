@@ -55,7 +55,7 @@ class Gamma(Positive):
 def _statistics(rows: Rows) -> tuple[Array, Array]:
     """The mean, and its log less the mean log, as a sum of terms that cannot cancel."""
     mean = rows.average()
-    return mean, rows.mean(deviance(rows.x, mean))
+    return mean, rows.means(lambda x: deviance(x, mean))
 
 
 gamma = Gamma()

@@ -58,6 +58,7 @@ class GeneralisedExtremeValue(LocationScale):
     """Cdf exp(-(1 + shape z)^(-1 / shape)), where z = (x - loc) / scale."""
 
     name = "gev"
+    scouted = True
     params = {"loc": real(), "scale": positive(), "shape": real()}
     special_cases = ("gumbel",)
     endings = (

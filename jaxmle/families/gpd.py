@@ -48,6 +48,7 @@ class GeneralisedPareto(NonNegative):
     """Survival function (1 + shape x / scale)^(-1 / shape), for excesses over a threshold."""
 
     name = "gpd"
+    scouted = True
     params = {"scale": positive(), "shape": real()}
     special_cases = ("exponential", "lomax")
     endings = (

@@ -17,6 +17,7 @@ class Gumbel(LocationScale):
     """The distribution of maxima, with cdf exp(-exp(-(x - loc) / scale))."""
 
     name = "gumbel"
+    scouted = True
 
     def standard_log_prob(self, params: Params, z: Array) -> Array:
         return -z - jnp.exp(-z)

@@ -15,6 +15,7 @@ class Logistic(LocationScale):
     """Cdf 1 / (1 + exp(-(x - loc) / scale))."""
 
     name = "logistic"
+    scouted = True
 
     def standard_log_prob(self, params: Params, z: Array) -> Array:
         return -magnitude(z) - 2 * log1p(jnp.exp(-magnitude(z)))

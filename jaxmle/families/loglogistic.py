@@ -17,6 +17,7 @@ class Loglogistic(PowerScale):
     """Survival function 1 / (1 + (x / scale)^shape), for x > 0."""
 
     name = "loglogistic"
+    scouted = True
     params = {"shape": positive(), "scale": positive()}
 
     def standard_log_prob(self, params: Params, z: Array) -> Array:

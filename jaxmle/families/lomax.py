@@ -20,6 +20,7 @@ class Lomax(NonNegative):
     """Survival function (1 + x / scale)^-shape, for x >= 0."""
 
     name = "lomax"
+    scouted = True
     params = {"scale": positive(), "shape": positive()}
     endings = (Limit(exponential, {"scale": np.inf, "shape": np.inf}), SPIKE_ON_ZERO)
 

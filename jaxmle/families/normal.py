@@ -32,7 +32,7 @@ class Normal(LocationScale):
 
     def reduce(self, rows: Rows, fixed: Params) -> MeanLogProb:
         centre = rows.average()
-        spread, rounding = rows.deviation(centre), rows.mean(rows.x - centre)
+        spread, rounding = rows.deviation(centre), rows.means(lambda x: x - centre)
 
         def mean_log_prob(params: Params) -> Array:
             scale = params["scale"]

@@ -6,7 +6,7 @@ from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jax import Array, lax
 from jax.typing import ArrayLike
 
 from jaxmle.constraints import positive, real
@@ -16,6 +16,7 @@ from jaxmle.families.family import Family, MeanLogProb, Obstacle, Region
 from jaxmle.families.standard import standard_mean
 from jaxmle.model import Params
 from jaxmle.special import Pair, log_ratio
+from jaxmle.special.branching import in_any_dataset
 
 
 class Regular(Family):
@@ -160,8 +161,16 @@ def spike(centre: Region, what: str) -> Obstacle:
     """The density has narrowed onto one value, with all others far out in its power tail."""
 
     def region(params: Params, rows: Rows) -> Array:
-        gaps = jnp.abs(rows.x - centre(params, rows))
-        return jnp.any(gaps == 0) & jnp.all((gaps == 0) | (gaps > 1e5 * params["scale"]))
+        far = 1e5 * params["scale"]
+
+        def is_spike() -> Array:
+            gaps = jnp.abs(rows.x - centre(params, rows))
+            return jnp.any(gaps == 0) & jnp.all((gaps == 0) | (gaps > far))
+
+        # The range rules most spikes out, at a fraction of the cost of finding the centre.
+        width = jnp.ptp(rows.x)
+        is_possible = (width == 0) | (width > jnp.min(far))
+        return lax.cond(in_any_dataset(is_possible), is_spike, lambda: jnp.array(False))
 
     reason = (
         f"The likelihood keeps climbing as the density narrows to a spike on {what}, and no other "

@@ -9,6 +9,7 @@ import functools
 from collections.abc import Callable, Mapping
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 from jax import Array, lax
 from jax.typing import ArrayLike
@@ -45,9 +46,11 @@ def _means(function: Any, entries: tuple[Entry, ...], values: list[Array], rest:
     def terms(x: Array) -> dict[Entry, Array]:
         z = (x - loc) * (1 / scale)
         found = row_partials(function, tuple(sorted({*in_z.values()})), [z, *values[2:]])
-        return {
+        products = {
             entry: functools.reduce(jnp.multiply, [z] * entry.count(_STRETCH), found[in_z[entry]])
             for entry in entries
         }
+        # On a CPU, a formula that XLA merges into its sum runs slower. Elsewhere it runs faster.
+        return lax.optimization_barrier(products) if jax.default_backend() == "cpu" else products
 
     return rows.means(terms)

@@ -30,6 +30,7 @@ class StudentT(LocationScale):
     """Student's t with `df` degrees of freedom, shifted and scaled."""
 
     name = "student_t"
+    scouted = True
     params = {"df": positive(), "loc": real(), "scale": positive()}
     special_cases = ("cauchy",)
     endings = (Limit(normal, {"df": np.inf}, {"loc": "loc", "scale": "scale"}), SPIKE_ON_A_VALUE)
