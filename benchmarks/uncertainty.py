@@ -17,6 +17,10 @@ from timing import seconds, warm_seconds
 import jaxmle as jm
 
 
+def scipy_weibull(x):
+    return stats.weibull_min.fit(x, floc=0)[::2]
+
+
 def race(title, ours, peer, is_slow=True):
     """Returns both answers. A slow peer is timed only once."""
     first, start = seconds(lambda _: ours(), None), time.perf_counter()
