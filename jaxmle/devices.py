@@ -72,7 +72,7 @@ def require_same_in_each_process(mesh: Mesh, tree: Any) -> None:
         return
     checksum = 0
     for leaf in jax.tree.leaves(tree):
-        checksum = zlib.crc32(np.ascontiguousarray(leaf), checksum)
+        checksum = zlib.crc32(np.ascontiguousarray(leaf).data, checksum)
     checksums = gathered(mesh, placed(mesh, np.full(mesh.size, checksum, np.uint32)))
     if np.any(np.asarray(checksums) != checksum):
         raise ValueError(

@@ -117,7 +117,7 @@ def _fit_simpler(limit: Limit, evidence: Evidence, bounds: Mapping[str, Any]) ->
 
 def _allows(bounds: Mapping[str, Any], at: Mapping[str, float]) -> Any:
     allowed = True
-    for name in at.keys() & bounds.keys():
+    for name in sorted(at.keys() & bounds.keys()):
         allowed &= (bounds[name][0] <= at[name]) & (at[name] <= bounds[name][1])
     return allowed
 

@@ -76,7 +76,7 @@ class Layout(NamedTuple):
     def parted(self, values: Mapping[str, Any]) -> dict[str, Array]:
         """The parts of those of `values` that are free."""
         found: dict[str, Array] = {}
-        for name in values.keys() & self.free.keys():
+        for name in sorted(values.keys() & self.free.keys()):
             own = self.free[name]
             parts = own.parted(jnp.broadcast_to(jnp.asarray(values[name], float), own.shape))
             found |= {_joint(name, k): part for k, part in zip(own.parts, parts, strict=True)}

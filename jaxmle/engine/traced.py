@@ -9,6 +9,7 @@ from jax.custom_batching import custom_vmap
 
 from jaxmle.engine.compiled import Effort, solver
 from jaxmle.engine.implicit import differentiable
+from jaxmle.engine.newton import newton
 from jaxmle.engine.run import chunk_and_block
 from jaxmle.engine.search import Solution
 from jaxmle.engine.task import Plan, Task
@@ -22,7 +23,8 @@ def run_traced(plan: Plan, task: Task, batched: bool) -> Solution:
         solve = solver(plan, Effort.NESTED)
         if batched:
             solve = functools.partial(_solve_stack, plan)
-        elif isinstance(plan.model, Family):  # a custom model may close over what is being mapped
+        # The caller's own model or optimiser may close over what is being mapped.
+        elif isinstance(plan.model, Family) and plan.optimizer in (None, newton()):
             solve = _chunked_under_vmap(plan)
         return differentiable(plan, solve, batched)(task).without_failures()
 
