@@ -25,7 +25,7 @@ from jaxmle.engine.run import (
 from jaxmle.engine.task import Plan, Task
 from jaxmle.engine.traced import run_traced
 from jaxmle.engine.verdict import DEFAULT_TOL
-from jaxmle.errors import DataError, FitError
+from jaxmle.errors import DataError, FitError, check_count
 from jaxmle.families import Family
 from jaxmle.labels import aligned, named_datasets
 from jaxmle.model import Model
@@ -97,7 +97,8 @@ def fit(
     if mesh is not None and (transformed or batch_size is not None):
         raise TypeError("mesh= works neither with batch_size nor under jax.jit, vmap or grad.")
     if batch_size is not None:
-        optimizer, max_steps = minibatch.settings(batch_size, optimizer, max_steps, missing)
+        batch_size = check_count(batch_size, "batch_size")
+        optimizer, max_steps = minibatch.settings(optimizer, max_steps, missing)
     model = model_for(model, data)
     request = read_request(
         model, weights, fixed, bounds, truncate, init, optimizer, max_steps, tol, trace, missing

@@ -24,7 +24,7 @@ from jaxmle.engine.problem import Problem
 from jaxmle.engine.run import run_one
 from jaxmle.engine.search import Solution
 from jaxmle.engine.task import Plan, Task, data_rules
-from jaxmle.errors import DataError, check_count
+from jaxmle.errors import DataError
 from jaxmle.model import Model
 from jaxmle.precision import arithmetic, is_transformed
 from jaxmle.request import checked
@@ -38,9 +38,8 @@ _OPEN: dict[int, Callable[[int], Sample]] = {}
 _KEYS = itertools.count()
 
 
-def settings(batch_size: Any, optimizer: Any, max_steps: Any, missing: str) -> tuple[Any, Any]:
+def settings(optimizer: Any, max_steps: Any, missing: str) -> tuple[Any, Any]:
     """The optimiser and the number of its steps."""
-    check_count(batch_size, "batch_size")
     if is_transformed():
         raise TypeError("batch_size works outside jax.jit, jax.vmap and jax.grad.")
     if missing == "drop":

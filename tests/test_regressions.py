@@ -299,7 +299,7 @@ class TestMinibatches:
     def test_a_family_with_weights_and_another_optimiser(self):
         rng = np.random.default_rng(0)
         x, weights = rng.exponential(1e4, 5000), rng.integers(3, size=5000)
-        fit = jm.fit("exponential", x, weights=weights, batch_size=32, optimizer=optax.sgd(0.1))
+        fit = jm.fit("exponential", x, weights=weights, batch_size=32.0, optimizer=optax.sgd(0.1))
         assert fit.params["rate"] == pytest.approx(1 / np.average(x, weights=weights))
 
     def test_refusals(self):

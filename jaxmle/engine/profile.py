@@ -74,7 +74,7 @@ def _regular_part(plan: Plan, layout: Layout, problem: Problem) -> Problem:
         if isinstance(ending, Limit) and ending.last_resort:
             low |= {
                 name: jnp.maximum(low[name], ending.at[name])
-                for name in ending.at.keys() & low.keys()
+                for name in sorted(ending.at.keys() & low.keys())
             }
     return problem._replace(
         limits=Limits(layout.flatten(low), problem.limits.high),
