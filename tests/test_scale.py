@@ -65,6 +65,19 @@ def test_a_sampled_start_leads_to_the_maximum_of_all_rows():
     assert jm.fit("gumbel", np.full(140_001, 5.0), throw=False).status == jm.Status.NO_MAXIMUM
 
 
+def test_a_start_that_leads_nowhere_in_the_sample_does_not_hide_the_maximum():
+    x = stats.genextreme.rvs(-0.8, size=140_001, random_state=0)
+    fit = jm.fit("gev", x)
+
+    def loglik(loc, scale, shape):
+        return stats.genextreme.logpdf(x, -shape, loc, scale).sum()
+
+    assert fit.loglik == pytest.approx(loglik(**fit.params), rel=1e-11)
+    for name, value in fit.params.items():
+        for way in (-0.01, 0.01):
+            assert loglik(**fit.params | {name: value + way * fit.se[name]}) < fit.loglik
+
+
 def test_vmap_reaches_the_last_dataset_of_an_uneven_chunk_and_nests(x64):
     x = np.random.default_rng(0).exponential(size=(2, 1031, 9))
     x[1, -1, 0] = -1

@@ -26,6 +26,7 @@ from jaxmle.special.branching import in_any_dataset
 THINNED_ROWS = 512
 WORTH_THINNING = 16 * THINNED_ROWS
 SAMPLED_ROWS, WORTH_SAMPLING = 2**14, 2**17
+FAR_BEHIND = 0.1  # in log likelihood for each row
 SCOUT_STEPS, SCOUT_TOL = 100, 1e-3
 FINALISTS = 4
 CPU_SCOUTS = 4  # at a time, so that a slow one holds up few others
@@ -68,8 +69,12 @@ def sampled_starts(family: Family, evidence: Evidence, task: Task, problem: Prob
     )
     sampled = _scouting_problem(family, Evidence(rows, {}), task)
     descents, are_running = lax.map(functools.partial(_scout, sampled), sampled.start)
-    found = _best_distinct(descents.best, descents.view.loss, 1e-4 / sampled.size, len(are_running))
-    is_lost = are_running.any() | jnp.any(~descents.arrived | (descents.ending != 0))
+    is_maximum = descents.arrived & (descents.ending == 0) & ~are_running.any(axis=1)
+    losses = lax.map(sampled.loss, descents.best)
+    maxima = jnp.where(is_maximum, losses, jnp.inf)
+    found = _best_distinct(descents.best, maxima, 1e-4 / sampled.size, len(maxima))
+    # A search that found none matters only if it came near the best that did.
+    is_lost = ~is_maximum.any() | jnp.any(~is_maximum & (losses < maxima.min() + FAR_BEHIND))
 
     def from_all_rows() -> Array:  # posed afresh, so that they are worked out only if needed
         return jnp.where(is_lost, pose_family(family, evidence, {}).problem.start, found)
