@@ -7,6 +7,7 @@ the data was made, so it counts the caller's array.
 """
 
 import ctypes
+import gc
 import multiprocessing
 import re
 from concurrent.futures import ProcessPoolExecutor
@@ -24,7 +25,7 @@ CASES = [
     ("weibull", (10**6,)),
     ("student_t", (10**6,)),
 ]
-LOOP = 20_000
+LOOP = 10_000
 
 
 def megabytes(field):
@@ -39,7 +40,10 @@ def measure(name, shape):
         return rng.standard_t(4, shape) if name == "student_t" else rng.gamma(2.5, size=shape)
 
     assert np.all(fit(name, draw()).converged)
-    ctypes.CDLL(None).malloc_trim(0)  # or memory that the first fit freed would hide the second's
+    # Memory that the first fit left behind would hide what the next ones take.
+    jm.fit("exponential", [1.0])
+    gc.collect()
+    ctypes.CDLL(None).malloc_trim(0)
     Path("/proc/self/clear_refs").write_text("5")  # resets the peak
     before, x = megabytes("VmRSS"), draw()
     took = min(seconds(fit, name, x) for _ in range(3))

@@ -65,6 +65,14 @@ def test_a_sampled_start_leads_to_the_maximum_of_all_rows():
     assert jm.fit("gumbel", np.full(140_001, 5.0), throw=False).status == jm.Status.NO_MAXIMUM
 
 
+def test_a_long_weibull_solves_its_score_equations():
+    x = 3 * np.random.default_rng(0).weibull(1.7, 140_001)
+    shape, scale = jm.fit("weibull", x).params.values()
+    assert np.mean((x / scale) ** shape) == pytest.approx(1, rel=1e-9)
+    tilted = np.average(np.log(x), weights=x**shape)
+    assert tilted - np.log(x).mean() == pytest.approx(1 / shape, rel=1e-8)
+
+
 def test_a_start_that_leads_nowhere_in_the_sample_does_not_hide_the_maximum():
     x = stats.genextreme.rvs(-0.8, size=140_001, random_state=0)
     fit = jm.fit("gev", x)

@@ -38,7 +38,7 @@ class Weibull(PowerScale):
 
     def reduce(self, rows: Rows, fixed: Params) -> MeanLogProb:
         top, logs = rows.logs()
-        mean_log = logs.mean(logs.x)
+        mean_log = logs.means(lambda log: log)
 
         def mean_log_prob(params: Params) -> Array:
             shape = params["shape"]
@@ -54,7 +54,7 @@ class Weibull(PowerScale):
 
     def estimate(self, rows: Rows, known: Params) -> Params:
         top, logs = rows.logs()
-        mean_log = logs.mean(logs.x)
+        mean_log = logs.means(lambda log: log)
         if "scale" in known:
             gaps = log_ratio(rows.x, known["scale"])
             shape = jnp.sqrt((VARIANCE + np.euler_gamma**2) / rows.mean(gaps**2))
@@ -78,7 +78,7 @@ def _tilted_moment(power: int, shape: Array, logs: Rows) -> Array:
 
     Saying so brings the value, gradient and Hessian down to three sums over the rows.
     """
-    return logs.mean(jnp.exp(shape * logs.x) * logs.x**power)
+    return logs.means(lambda log: jnp.exp(shape * log) * log**power)
 
 
 @_tilted_moment.defjvp
