@@ -8,13 +8,11 @@ the data was made, so it counts the caller's array.
 
 import ctypes
 import gc
-import multiprocessing
 import re
-from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 import numpy as np
-from timing import seconds
+from timing import afresh, seconds
 
 import jaxmle as jm
 
@@ -57,11 +55,6 @@ def growth_in_a_loop():
             jm.fit("weibull", rng.weibull(2, rng.integers(40, 120)))
         held.append(megabytes("VmRSS"))
     return held[1] - held[0]
-
-
-def afresh(function, *arguments):
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as fresh:
-        return fresh.submit(function, *arguments).result()
 
 
 def main():

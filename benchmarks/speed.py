@@ -7,14 +7,12 @@ A ratio is the peer's time over ours. Each part runs in a fresh process, so firs
 """
 
 import argparse
-import multiprocessing
 import sys
-from concurrent.futures import ProcessPoolExecutor
 
 import jax
 import many_datasets
 import one_dataset
-from timing import HEADING
+from timing import HEADING, afresh
 
 jax.config.update("jax_enable_x64", True)
 
@@ -47,8 +45,7 @@ def main():
     args = parser.parse_args()
     rows = []
     for part in args.parts:
-        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as fresh:
-            rows += fresh.submit(measure, part, args.seed, args.scale, args.families).result()
+        rows += afresh(measure, part, args.seed, args.scale, args.families)
     print(f"jax {jax.__version__} on {jax.devices()[0].device_kind}\n\n{HEADING}")
     print(*sorted(rows, key=lambda row: row.margin), sep="\n")
 

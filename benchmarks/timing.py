@@ -1,6 +1,8 @@
 """Races between fitters, the check of their answers, and the rows of the table."""
 
+import multiprocessing
 import time
+from concurrent.futures import ProcessPoolExecutor
 from typing import NamedTuple
 
 import numpy as np
@@ -48,6 +50,12 @@ def seconds(fit, *data):
 def warm_seconds(fit, *data):
     fit(*data)  # so that no fitter pays for the caches that the last one emptied
     return seconds(fit, *data)
+
+
+def afresh(function, *arguments):
+    """Call it in a process of its own, which has compiled nothing."""
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as fresh:
+        return fresh.submit(function, *arguments).result()
 
 
 class Result(NamedTuple):

@@ -18,7 +18,7 @@ from jaxmle.data.rows import Rows
 from jaxmle.model import Params
 from jaxmle.special.forward import Entry, row_partials, with_partials
 
-_SHIFT, _STRETCH = 0, 1
+_STRETCH = 1  # its position among the values, after the shift and before the shapes
 
 
 def standard_mean(
