@@ -8,6 +8,7 @@ import numpy as np
 
 from jaxmle import families as built_in
 from jaxmle.data.sample import Sample
+from jaxmle.devices import map_on_cores
 from jaxmle.errors import DataError, FitError, counted, require_known
 from jaxmle.families import Family
 from jaxmle.fitting import fit
@@ -18,6 +19,7 @@ from jaxmle.status import Status
 from jaxmle.tables import Shown, Table
 
 CRITERIA = {"aic": "AIC", "bic": "BIC", "aicc": "AICc"}
+MOST_ROWS_IN_THREADS = 2**20
 
 
 class Ranked(NamedTuple):
@@ -110,21 +112,34 @@ def compare(
         require_known(name, {key: 0 for model in models for key in _names(model)}, "parameter")
     misfit = _misfits(data, models, discrete, families is None, by_name["fixed"])
 
-    fits, excluded, errors = {}, {}, []
-    for label, model, reason in zip(_labels(models), models, misfit, strict=True):
+    def attempt(model: Family | Model) -> Fit | DataError | FitError:
         own: Any = {key: {k: v[k] for k in v if k in _names(model)} for key, v in by_name.items()}
         try:
-            if reason:
-                excluded[label] = reason
-            else:
-                fits[label] = fit(model, data, **options | own | {"throw": True})
+            return fit(model, data, **options | own | {"throw": True})
         except (DataError, FitError) as error:
-            excluded[label] = str(error)
-            errors.append(error)
+            return error
+
+    suited = [model for model, reason in zip(models, misfit, strict=True) if not reason]
+    attempts = (map_on_cores if _suits_threads(data, models, options) else map)(attempt, suited)
+    fits, excluded, errors = {}, {}, []
+    for label, reason in zip(_labels(models), misfit, strict=True):
+        found = reason or next(attempts)
+        if isinstance(found, Fit):
+            fits[label] = found
+        else:
+            excluded[label] = str(found)
+            errors += [found] * (not reason)
     # What every model refuses alike is a fault of the data.
     if not fits and len({str(error) for error in errors}) == 1 and isinstance(errors[0], DataError):
         raise errors[0]
     return Comparison(_ranked(fits, criterion), excluded, criterion)
+
+
+def _suits_threads(data: Any, models: list[Any], options: Mapping[str, Any]) -> bool:
+    """Not the caller's own code, a mesh that must keep in step, or data too large to copy often."""
+    is_ours = all(model in built_in.BY_NAME.values() for model in models)
+    is_plain = options.keys() <= {"weights", "truncate", "missing", "tol", "max_steps"}
+    return is_ours and is_plain and read_data(models[0], data).length <= MOST_ROWS_IN_THREADS
 
 
 def _names(model: Family | Model) -> list[str]:

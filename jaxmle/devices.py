@@ -1,12 +1,14 @@
-"""Work spread over a mesh of devices, which may belong to several processes.
+"""Work spread over cores, or over a mesh of devices, which may belong to several processes.
 
 Every process makes the same call with the same data, and gets the whole result.
 """
 
 import contextlib
 import contextvars
+import os
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import jax
@@ -15,9 +17,22 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from jaxmle.precision import is_transformed
 
+CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+_THREADS = ThreadPoolExecutor(CORES, "jaxmle")
 AXIS = "devices"
 SPLIT, WHOLE = PartitionSpec(AXIS), PartitionSpec()
 _MESH = contextvars.ContextVar[Mesh | None]("mesh", default=None)
+
+
+def map_on_cores(function: Callable[[Any], Any], items: Iterable[Any]) -> Iterator[Any]:
+    """`map`, by a thread for each core, on the caller's default device. Calls must not nest."""
+    device = jax.default_device.value
+
+    def on_device(item: Any) -> Any:
+        with jax.default_device(device):
+            return function(item)
+
+    return _THREADS.map(on_device, items)
 
 
 @contextlib.contextmanager

@@ -16,13 +16,9 @@ from jaxmle.data.arrays import as_mapped_leaf
 from jaxmle.data.frames import require_one_order
 from jaxmle.devices import spread_over
 from jaxmle.engine.layout import Layout
-from jaxmle.engine.run import (
-    SMALL_JOB_VALUES,
-    run_each,
-    run_one,
-    run_stacked,
-)
-from jaxmle.engine.task import Plan, Task
+from jaxmle.engine.padding import SMALL_JOB_VALUES
+from jaxmle.engine.run import run_each, run_one, run_stacked, run_values
+from jaxmle.engine.task import Plan, Task, needs_parts
 from jaxmle.engine.traced import run_traced
 from jaxmle.engine.verdict import DEFAULT_TOL
 from jaxmle.errors import DataError, FitError, check_count
@@ -94,9 +90,9 @@ def fit(
     np.float64(0.6)
     """
     transformed = is_transformed()
-    if mesh is not None and (transformed or batch_size is not None):
-        raise TypeError("mesh= works neither with batch_size nor under jax.jit, vmap or grad.")
     if batch_size is not None:
+        if mesh is not None:
+            raise TypeError("mesh= does not work with batch_size.")
         batch_size = check_count(batch_size, "batch_size")
         optimizer, max_steps = minibatch.settings(optimizer, max_steps, missing)
     model = model_for(model, data)
@@ -108,25 +104,34 @@ def fit(
     read = as_mapped_leaf if batch_size is not None and isinstance(model, Model) else None
     task = make_task(request, read_data(model, data, read, plan.drop_missing), options)
     check_options(model, task)
-    if transformed:
-        return Fit.of(plan, task, run_traced(plan, task, batched=False))
-
     with spread_over(mesh):
-        if batch_size is not None:
-            solution = minibatch.run(plan, task, batch_size)
-        # The engine checks the data too, and faster. Checking here spares a typo the compilation.
-        elif (
-            task.sample.length <= SMALL_JOB_VALUES or plan.drop_missing or isinstance(model, Model)
-        ):
-            solution = run_one(plan._replace(drop_missing=False), checked(plan, task), True)
+        if transformed:
+            return Fit.of(plan, task, run_traced(plan, task, batched=False))
+        if batch_size is None:
+            result = _fit_one(plan, task)
         else:
-            solution = run_one(plan, task)
-    result = Fit.of(plan, task.map_datasets(_kept), solution)
+            result = Fit.of(plan, task.map_datasets(_kept), minibatch.run(plan, task, batch_size))
     if result.status == Status.INVALID_DATA:
         raise DataError(result.message)
     if throw and not result.converged:
         raise FitError(f"{result.status}: {result.message}", result)
     return result
+
+
+def _fit_one(plan: Plan, task: Task) -> Fit:
+    sample, is_custom = task.sample, isinstance(plan.model, Model)
+    loses_rows = plan.drop_missing or sample.weights is not None
+    if not (is_custom or loses_rows or needs_parts(plan.model, sample)):
+        solution, copy = run_values(plan, task, lambda: checked(plan, task))
+        return Fit.of(
+            plan, task._replace(sample=None).map_datasets(_kept)._replace(sample=copy), solution
+        )
+    # The engine checks the data too, and faster. Checking here spares a typo the compilation.
+    if is_custom or plan.drop_missing or sample.length <= SMALL_JOB_VALUES:
+        solution = run_one(plan._replace(drop_missing=False), checked(plan, task), True)
+    else:
+        solution = run_one(plan, task)
+    return Fit.of(plan, task.map_datasets(_kept), solution)
 
 
 def _kept(array: Any) -> np.ndarray:

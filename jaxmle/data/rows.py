@@ -13,7 +13,11 @@ from jaxmle.special import log_ratio
 
 # Shares of the weight that differ by less than this are equal but for rounding.
 TIE = 1e-14
-BLOCK_ROWS = 2**15
+RUN_ROWS, BLOCK_ROWS = 2**7, 2**15
+
+
+def _is_one_cpu() -> bool:
+    return jax.default_backend() == "cpu" and device_count() == 1
 
 
 class Rows(NamedTuple):
@@ -29,9 +33,14 @@ class Rows(NamedTuple):
         return self._summed(lambda rows: rows._sum(1.0))
 
     @property
+    def is_unweighted(self) -> bool:
+        """Does every row count once, but for padding? Boolean weights mark nothing else."""
+        return self.weights is None or self.weights.dtype == bool
+
+    @property
     def size(self) -> Array:
         """The total, but no less than the number of rows, so that small weights relax nothing."""
-        if self.weights is None or self.weights.dtype == bool:
+        if self.weights is None or self.is_unweighted:
             return self.total
         return jnp.maximum(self.total, jnp.sum(jnp.where(self.weights > 0, 1.0, 0.0)))
 
@@ -53,13 +62,17 @@ class Rows(NamedTuple):
 
     def _sum(self, values: ArrayLike) -> Array:
         weights = jnp.ones(len(self.x)) if self.weights is None else self.weights
-        return jnp.sum(weights * values, dtype=float)
+        terms = (weights * values).astype(float)
+        if not _is_one_cpu():
+            return jnp.sum(terms)
+        # XLA would merge a formula into a plain sum, where it runs up to six times slower.
+        run = len(terms) if len(terms) % RUN_ROWS else RUN_ROWS
+        return jnp.sum(terms.reshape(-1, run) @ jnp.ones(run))
 
     @property
     def _is_long(self) -> bool:
         """On a CPU, XLA stores each array before it sums it. Those of a block stay in the cache."""
-        is_one_cpu = jax.default_backend() == "cpu" and device_count() == 1
-        return len(self.x) > 4 * BLOCK_ROWS and is_one_cpu
+        return len(self.x) > 4 * BLOCK_ROWS and _is_one_cpu()
 
     def _summed(self, sums: Callable[["Rows"], Any]) -> Any:
         """`sums(self)`, a block at a time if the rows are many."""

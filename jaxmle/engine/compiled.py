@@ -14,6 +14,7 @@ import jax
 from jax.sharding import Mesh, NamedSharding
 
 from jaxmle.devices import SPLIT, WHOLE
+from jaxmle.engine.fetching import Fetching
 from jaxmle.engine.solve import solve, solve_chunks
 from jaxmle.engine.task import Plan, Task
 
@@ -65,9 +66,16 @@ def solver(
     """`solve` or the plan's job under `jit`, or with a `chunk` size, `solve_chunks`.
 
     `shapes` tells apart the programs of one plan, so that each is counted and dropped by itself.
-    On a `mesh`, each device takes some of the datasets, or with no `chunk`, some of the rows.
+    On a `mesh`, each device takes some of the datasets.
     """
     return _solver(solver_key(plan), effort, chunk, shapes, mesh)
+
+
+def single_solver(
+    plan: Plan, effort: Effort, shapes: tuple[tuple[int, ...], ...], mesh: Mesh | None
+) -> Fetching:
+    """For one dataset, with NumPy results. On a `mesh`, each device takes some of the rows."""
+    return _solver(solver_key(plan), effort, None, shapes, mesh)
 
 
 def solver_key(plan: Plan) -> "_Key":
@@ -97,7 +105,9 @@ def _solver(key: _Key, effort: Effort, chunk: int | None, shapes: Any, mesh: Mes
         function = _by_device(function, mesh)
     elif mesh is not None:
         function = _by_rows(function, mesh, shapes)
-    return jax.jit(function, compiler_options=effort.options)
+    compile = functools.partial(jax.jit, compiler_options=effort.options)
+    is_fetched = chunk is None and effort is not Effort.NESTED
+    return Fetching(function, compile) if is_fetched else compile(function)
 
 
 def _by_device(solve_stack: Any, mesh: Mesh) -> Any:

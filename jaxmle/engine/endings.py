@@ -35,10 +35,11 @@ def _obstacle(
     code: int, obstacle: Obstacle, family: Family, evidence: Evidence, task: Task
 ) -> Ending:
     layout = Layout.of(family, evidence.known)
+    is_possible = obstacle.needs(evidence.rows) & _allows(task.bounds, obstacle.at)
 
     def reached(view: View, is_best: Array) -> Array:
         inside = obstacle.region(layout.unflatten(view.theta) | evidence.known, evidence.rows)
-        return inside & is_best & _allows(task.bounds, obstacle.at)
+        return inside & is_best & is_possible
 
     return Ending(code, obstacle.status, _heading(layout, obstacle.at), reached)
 

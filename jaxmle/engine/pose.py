@@ -36,10 +36,10 @@ def _read_values(family: Family, task: Task, drop_missing: bool) -> tuple[Eviden
     sample = task.sample
     if drop_missing:
         sample = sample.without(sample.missing_of_family())
-    # Boolean weights mark only padding, which repeats a row already.
-    has_junk = sample.weights is not None and sample.weights.dtype != bool
-    task = task._replace(sample=sample.filled() if has_junk else sample)
-    return Evidence(Rows(task.sample.data, sample.weights), task.known), is_valid(family, task)
+    if not Rows(sample.data, sample.weights).is_unweighted:  # padding repeats a row already
+        sample = sample.filled()
+    task = task._replace(sample=sample)
+    return Evidence(Rows(sample.data, sample.weights), task.known), is_valid(family, task)
 
 
 def _read_parts(family: Family, task: Task, drop_missing: bool) -> tuple[Evidence, Array]:

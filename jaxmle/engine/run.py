@@ -2,11 +2,8 @@
 
 import functools
 import math
-import os
 from collections import defaultdict
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from dataclasses import replace
 from typing import Any
 
 import jax
@@ -14,14 +11,23 @@ import numpy as np
 from jax.sharding import Mesh
 
 from jaxmle import devices
-from jaxmle.data.parts import merged, split
 from jaxmle.data.sample import Sample
 from jaxmle.engine import hazards
-from jaxmle.engine.compiled import Effort, solver
+from jaxmle.engine.compiled import Effort, single_solver, solver
 from jaxmle.engine.layout import Layout
+from jaxmle.engine.padding import (
+    SMALL_JOB_VALUES,
+    aligned,
+    in_parts,
+    padded,
+    padded_length,
+    round_up,
+    snug_length,
+    tallied,
+)
 from jaxmle.engine.search import Solution
 from jaxmle.engine.task import Plan, Task, needs_parts
-from jaxmle.families.family import Family
+from jaxmle.families.family import Family, Limit
 from jaxmle.families.mixing import Mixture
 from jaxmle.model import Model
 from jaxmle.precision import arithmetic
@@ -31,23 +37,45 @@ from jaxmle.status import Status
 # and hold up few others when one of its datasets is slow. An accelerator wants far more at once.
 CPU_BLOCK_VALUES, CPU_CHUNK_VALUES, CPU_CHUNK_DATASETS = 2**20, 2**17, 2**10
 ACCELERATOR_CHUNK_VALUES = 2**24
-SMALL_JOB_VALUES = 2**13
-CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def run_one(plan: Plan, task: Task, is_checked: bool = False) -> Any:
     plan = plan.suited_to(task)
     if needs_parts(plan.model, task.sample):
-        task = _in_parts(plan, task, padded_length, is_checked)
+        task = in_parts(plan, task, padded_length, is_checked)
     elif isinstance(plan.model, Family):
-        task = task._replace(sample=_padded(task.sample))
-    mesh = _usable_mesh(plan, task, 0)
-    solve = solver(plan, _effort(plan, task), None, _row_shapes(task, 0), mesh)
+        task = task._replace(sample=padded(task.sample))
+    return _run_alone(plan, task)
+
+
+def run_values(plan: Plan, task: Task, check: Callable[[], Any]) -> tuple[Solution, Sample]:
+    """Solve a family's exact, unweighted values, and return the copy of them that XLA read.
+
+    The solver checks them too, and faster. So `check` is called only to spare a compilation, or
+    after an odd result, since XLA reads a subnormal number as 0.
+    """
+    length = len(task.sample.data)
+    if (tally := tallied(plan, task.sample)) is not None:
+        rows, copy = tally, task.sample._replace(data=np.array(task.sample.data))
+    else:
+        rows = padded(task.sample)
+        copy = Sample(rows.data[:length], None, {k: v[:length] for k, v in rows.per_row.items()})
+    solution = _run_alone(plan, task._replace(sample=rows), check)
+    if solution.status != Status.CONVERGED:
+        check()
+    return solution, copy
+
+
+def _run_alone(plan: Plan, task: Task, before_compiling: Callable[[], Any] = lambda: None) -> Any:
+    mesh, shapes = _usable_mesh(plan, task, 0), _row_shapes(task, 0)
+    solve = single_solver(plan, _effort(plan, task), shapes, mesh)
+    if not solve.has_run:
+        before_compiling()
     with arithmetic():
         if mesh is not None:
             rows = jax.tree.map(functools.partial(devices.placed, mesh), task.sample)
             task = task._replace(sample=rows)
-        return _to_numpy(solve(task))
+        return _without_idle_steps(solve(task))
 
 
 def _usable_mesh(plan: Plan, task: Task, batch_axes: int) -> Mesh | None:
@@ -67,12 +95,14 @@ def run_stacked(plan: Plan, task: Task) -> tuple[Any, Task]:
     plan = plan.suited_to(task)
     if needs_parts(plan.model, task.sample):
         small = task.sample.data.size < CPU_CHUNK_VALUES
-        parts = _in_parts(plan, task, padded_length if small else _snug_length)
+        parts = in_parts(plan, task, padded_length if small else snug_length)
         return _run_blocks(plan, parts)[0], task.map_datasets(np.array)
-    if isinstance(plan.model, Family) and task.sample.data.size < CPU_CHUNK_VALUES:
-        padded = task._replace(sample=_padded(task.sample))
-        return _run_blocks(plan, padded)[0], task.map_datasets(np.array)
-    return _run_blocks(plan, task)
+    rows = tallied(plan, task.sample)
+    if rows is None and isinstance(plan.model, Family) and task.sample.data.size < CPU_CHUNK_VALUES:
+        rows = padded(task.sample)
+    if rows is None:
+        return _run_blocks(plan, task)
+    return _run_blocks(plan, task._replace(sample=rows))[0], task.map_datasets(np.array)
 
 
 def _run_on_mesh(plan: Plan, task: Task, mesh: Mesh) -> Solution:
@@ -95,9 +125,8 @@ def _run_blocks(plan: Plan, task: Task) -> tuple[Solution, Task]:
     if (mesh := _usable_mesh(plan, task, 1)) is not None:
         return _run_on_mesh(plan, task, mesh), task.map_datasets(np.array)
     count, (chunk, block) = task.datasets, chunk_and_block(plan, task)
-    share = _round_up(math.ceil(count / _round_up(math.ceil(count / block), CORES)), chunk)
+    share = round_up(math.ceil(count / round_up(math.ceil(count / block), devices.CORES)), chunk)
     solve = solver(plan, _effort(plan, task), chunk, _row_shapes(task, 1))
-    device = jax.default_device.value
     firsts = range(0, count, share)
     copy = task.map_datasets(lambda stack: _room(stack, firsts[-1] + block))
 
@@ -107,15 +136,15 @@ def _run_blocks(plan: Plan, task: Task) -> tuple[Solution, Task]:
         def filled(room: np.ndarray, stack: np.ndarray) -> np.ndarray:
             if room.flags.writeable:
                 room[first:last] = stack[first:last]
-                room[last : _round_up(last, chunk)] = stack[-1]
+                room[last : round_up(last, chunk)] = stack[-1]
             return room[first : first + block]
 
-        with arithmetic(), jax.default_device(device):
+        with arithmetic():
             solution = solve(copy.map_datasets(filled, task), last - first)
             return _to_numpy(solution, slice(last - first))
 
     is_shared = len(firsts) > 1 and not hazards.calls_lapack(plan.model, task, 1)
-    parts = list((_threads().map if is_shared else map)(run_block, firsts))
+    parts = list((devices.map_on_cores if is_shared else map)(run_block, firsts))
     return _concatenate(parts), copy.map_datasets(lambda room: room[:count])
 
 
@@ -138,7 +167,9 @@ def chunk_and_block(plan: Plan, task: Task) -> tuple[int, int]:
     if jax.default_backend() == "cpu":
         few = task.datasets <= 32 or _effort(plan, task) is not Effort.FULL
         # A search that can run to a limit may take many times the usual steps.
-        uneven = isinstance(plan.model, Family) and bool(plan.model.endings)
+        uneven = isinstance(plan.model, Family) and any(
+            isinstance(ending, Limit) for ending in plan.model.endings
+        )
         chunk = min(holding(CPU_CHUNK_VALUES >> 3 * uneven), 16 if few else CPU_CHUNK_DATASETS)
         block = min(holding(CPU_BLOCK_VALUES), 16 * chunk)
         return 1 if hazards.calls_lapack(plan.model, task, 1) else chunk, block
@@ -176,71 +207,16 @@ def run_each(plan: Plan, tasks: Sequence[Task | str], parameters: int) -> Any:
     return jax.tree.map(lambda array: array[order], _concatenate(parts))
 
 
-def _to_numpy(solution: Solution, datasets: Any = ...) -> Solution:
-    """Fetch the `datasets` of a solution, with its path cut after the last step."""
-    solution = jax.tree.map(lambda array: np.asarray(array)[datasets], solution)
+def _to_numpy(solution: Solution, datasets: slice) -> Solution:
+    return _without_idle_steps(jax.tree.map(lambda array: np.asarray(array)[datasets], solution))
+
+
+def _without_idle_steps(solution: Any) -> Any:
+    """With its path cut after the last step."""
     if not isinstance(solution, Solution) or solution.path is None:
         return solution
     steps = (slice(None),) * solution.steps.ndim + (slice(solution.steps.max() + 1),)
     return solution._replace(path=tuple(column[steps].copy() for column in solution.path))
-
-
-def padded_length(length: int) -> int:
-    """The next of a few lengths, so that a new length seldom means a new compilation.
-
-    The steps are wide where padding costs microseconds, and narrow where it would cost more.
-    """
-    bits = max(length - 1, 31).bit_length()
-    if bits <= 13:
-        return 1 << (bits | 1)
-    return _round_up(length, 1 << (bits - (1 if bits <= 16 else 3)))
-
-
-def _snug_length(length: int) -> int:
-    """For a large batch, where padding costs more than another compilation would."""
-    return _round_up(length, 1 << max(length.bit_length() - 2, 0))
-
-
-def _in_parts(
-    plan: Plan, task: Task, padded: Callable[[int], int], is_checked: bool = False
-) -> Task:
-    """The task with its rows sorted by kind and merged, so that each pays for what it needs."""
-    assert isinstance(plan.model, Family)
-    given = {name: task.fixed[name][..., None] for name in plan.model.given if name in task.fixed}
-    with np.errstate(invalid="ignore"):
-        parts = split(
-            plan.model.domain(given | task.sample.per_row),
-            task.sample,
-            plan.drop_missing,
-            is_checked,
-        )
-    compact = parts.map(lambda part: merged(part, padded))
-    return task._replace(sample=replace(compact, merged=True) if compact.present else parts)
-
-
-def _padded(sample: Sample) -> Sample:
-    """A family's sample, lengthened with rows of zero weight.
-
-    A custom model is never padded: its rows may depend on each other, as in a time series.
-    """
-    *batch, length = sample.data.shape
-    if sample.window is not None:
-        low, high = (np.broadcast_to(end, sample.data.shape) for end in sample.window)
-        sample = sample._replace(window=(low, high))
-    if padded_length(length) == length and sample.weights is not None:
-        return sample
-    if sample.weights is None:  # short datasets share a compilation with weighted ones
-        ones = np.ones(sample.data.shape, bool if length > SMALL_JOB_VALUES else float)
-        sample = sample._replace(weights=ones)
-
-    def lengthened(array: np.ndarray) -> np.ndarray:
-        room = _aligned((*batch, padded_length(length)), array.dtype)
-        room[..., :length], room[..., length:] = array, array[..., :1]
-        return room
-
-    sample = jax.tree.map(lengthened, sample)
-    sample.weights[..., length:] = 0
-    return sample
 
 
 def _shape(plan: Plan, task: Task) -> Any:
@@ -252,7 +228,7 @@ def _shape(plan: Plan, task: Task) -> Any:
 
 def _stack(plan: Plan, tasks: list[Any]) -> Task:
     if isinstance(plan.model, Family):
-        tasks = [task._replace(sample=_padded(task.sample)) for task in tasks]
+        tasks = [task._replace(sample=padded(task.sample)) for task in tasks]
     return tasks[0].map_datasets(lambda *arrays: np.array(arrays), *tasks[1:])
 
 
@@ -261,24 +237,7 @@ def _room(stack: np.ndarray, count: int) -> np.ndarray:
     shape = (count, *stack.shape[1:])
     if stack.strides[0] == 0:
         return np.broadcast_to(np.array(stack[0]), shape)
-    return _aligned(shape, stack.dtype)
-
-
-def _aligned(shape: tuple[int, ...], dtype: np.dtype[Any]) -> np.ndarray:
-    """An empty array that XLA reads in place, unless it is so small that a copy is cheaper."""
-    if math.prod(shape) <= SMALL_JOB_VALUES:
-        return np.empty(shape, dtype)
-    memory = np.empty(math.prod(shape) * dtype.itemsize + 64, np.uint8)
-    return np.ndarray(shape, dtype, memory, -memory.ctypes.data % 64)
-
-
-def _round_up(number: int, step: int) -> int:
-    return -(-number // step) * step
-
-
-@functools.cache
-def _threads() -> ThreadPoolExecutor:
-    return ThreadPoolExecutor(CORES, "jaxmle")
+    return aligned(shape, stack.dtype)
 
 
 def _concatenate(parts: list[Solution]) -> Solution:

@@ -57,7 +57,7 @@ def scouted_starts(family: Family, evidence: Evidence, task: Task, problem: Prob
 def sampled_starts(family: Family, evidence: Evidence, task: Task, problem: Problem) -> Array:
     """For very many plain values: each maximum that a random sample of them has, once."""
     x, weights = evidence.rows
-    is_plain = not (evidence.known or task.bounds) and (weights is None or weights.dtype == bool)
+    is_plain = evidence.rows.is_unweighted and not (evidence.known or task.bounds)
     if len(x) <= WORTH_SAMPLING or not is_plain:
         return problem.start
     picks = np.sort(np.random.default_rng(0).choice(len(x), SAMPLED_ROWS, replace=False))

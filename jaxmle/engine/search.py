@@ -88,8 +88,10 @@ def first_reached(endings: list[Ending]) -> Callable[[View, Array], Array]:
     """For the loop: the code of the first ending that it has reached, or 0."""
 
     def code(view: View, is_best: Array) -> Array:
-        flags = [ending.reached(view, is_best) for ending in endings]
-        return jnp.select(flags, [jnp.array(ending.code, int) for ending in endings])
+        found = jnp.zeros((), int)
+        for ending in reversed(endings):  # `jnp.select` is a reduction, which does not vectorise
+            found = jnp.where(ending.reached(view, is_best), ending.code, found)
+        return found
 
     return code
 

@@ -162,12 +162,17 @@ def _probe(problem: Problem, view: View, to_limit: Array) -> list[tuple[Status, 
     shares = jnp.array([[1.0], [-1.0], [1e-4]])
     lengths = jnp.abs(shares) * jnp.minimum(length, 0.1 / e_folds)
     lengths = jnp.sign(shares) * jnp.maximum(lengths, 8 * view.resolution)
-    moves = (lengths[..., None] * view.basis.T).reshape(-1, len(length))
     # Parameters that run to limits must gain, or at least not lose, by going on.
-    moves = jnp.vstack([moves, jnp.where(to_limit != 0, 5 * view.step, 0.0)])
-    probe = jax.value_and_grad(loss)
-    losses, gradients = lax.map(probe, moves) if problem.in_turn else jax.vmap(probe)(moves)
-    slopes, onward = jnp.sum(gradients * moves, axis=1)[:-1].reshape(lengths.shape), losses[-1]
+    further = jnp.where(to_limit != 0, 5 * view.step, 0.0)
+
+    def measure(turn: Array, found: tuple[Array, Array]) -> tuple[Array, Array]:
+        moves = jnp.vstack([lengths[turn][:, None] * view.basis.T, further])
+        probe = jax.value_and_grad(loss)
+        losses, gradients = lax.map(probe, moves) if problem.in_turn else jax.vmap(probe)(moves)
+        return found[0].at[turn].set(jnp.sum(gradients * moves, axis=1)[:-1]), losses[-1]
+
+    turns = 2 + in_any_dataset(some(shallow))
+    slopes, onward = lax.fori_loop(0, turns, measure, (jnp.zeros_like(lengths), view.loss))
     bend = (slopes - view.raw_slope * lengths) / (view.curvature * lengths * lengths)
     level, bowl = bend < 0.25, (bend >= 0.25) & (bend <= 4)
     odd = ~(bowl[0] & bowl[1] & (bowl[2] | ~shallow)) & (to_limit == 0) & ~view.flat

@@ -8,6 +8,7 @@ from jax import Array
 from jaxmle.constraints import interval
 from jaxmle.data.rows import Rows
 from jaxmle.families.family import MeanLogProb
+from jaxmle.families.poisson import factorial_gap
 from jaxmle.families.shared import Successes
 from jaxmle.model import Params
 from jaxmle.special import Pair, beta_tails, log_binomial
@@ -36,7 +37,10 @@ class Binomial(Successes):
         def pooled(params: Params) -> Array:
             return self.log_prob({"p": params["p"], "trials": trials}, trials * best["p"])
 
-        constant = rows.mean(self.log_prob(best, rows.x)) - pooled(best)
+        if jnp.ndim(fixed["trials"]):
+            constant = rows.mean(self.log_prob(best, rows.x)) - pooled(best)
+        else:
+            constant = factorial_gap(rows) + factorial_gap(rows.holding(trials - rows.x))
         return lambda params: pooled(params) + constant
 
     def estimate(self, rows: Rows, known: Params) -> Params:

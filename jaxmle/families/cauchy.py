@@ -8,7 +8,7 @@ from jax import Array, lax
 
 from jaxmle.data.rows import TIE, Rows
 from jaxmle.families.family import Obstacle
-from jaxmle.families.shared import SPIKE_ON_A_VALUE, LocationScale, positive_median
+from jaxmle.families.shared import SPIKE_ON_A_VALUE, LocationScale, anywhere, positive_median
 from jaxmle.model import Params
 from jaxmle.special import Pair, both_tails, log1p, log_ratio, magnitude
 from jaxmle.status import Status
@@ -17,7 +17,7 @@ MODES_SEARCHED = 3
 MOST_PAIRS = 2**24  # of a row and a place to look for a mode
 
 
-def _is_two_halves(params: Params, rows: Rows) -> Array:
+def _is_two_halves(rows: Rows) -> Array:
     low, high = (rows.mean(rows.x == end(rows.x)) for end in (jnp.min, jnp.max))
     return (jnp.abs(low - 0.5) < TIE) & (jnp.abs(high - 0.5) < TIE)
 
@@ -30,11 +30,12 @@ class Cauchy(LocationScale):
     endings = (
         SPIKE_ON_A_VALUE,
         Obstacle(
-            _is_two_halves,
+            anywhere,
             "The data has two values of equal weight, which every location between them fits "
             "equally well, each with its own scale.",
             {"loc": np.inf, "scale": 0},
             Status.NOT_IDENTIFIED,
+            needs=_is_two_halves,
         ),
     )
 

@@ -63,6 +63,8 @@ class Obstacle(NamedTuple):
     at: Mapping[str, float] = {}
     """The parameters that run, and where to. Fixing or bounding one removes the obstacle."""
     status: Status = Status.NO_MAXIMUM
+    needs: Callable[[Rows], Any] = lambda rows: True
+    """Whether the data allow it at all. This is asked once, and `region` at every step."""
 
 
 class Family(abc.ABC):

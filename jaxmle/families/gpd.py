@@ -8,7 +8,7 @@ from jax import Array
 from jaxmle.constraints import positive, real
 from jaxmle.data.rows import Rows
 from jaxmle.families.family import Limit, MeanLogProb, Obstacle
-from jaxmle.families.shared import SPIKE_ON_ZERO, NonNegative, known_or, positive_median
+from jaxmle.families.shared import SPIKE_ON_ZERO, NonNegative, known_or, positive_median, shapes_of
 from jaxmle.families.standard import standard_mean
 from jaxmle.families.uniform import uniform
 from jaxmle.model import Params
@@ -62,7 +62,7 @@ class GeneralisedPareto(NonNegative):
 
     def reduce(self, rows: Rows, fixed: Params) -> MeanLogProb:
         def mean_log_prob(params: Params) -> Array:
-            shapes, scale = {"shape": params["shape"]}, params["scale"]
+            shapes, scale = shapes_of(self, params, "scale"), params["scale"]
             return standard_mean(_standard_log_prob, shapes, rows, 0.0, scale) - jnp.log(scale)
 
         return mean_log_prob

@@ -85,11 +85,17 @@ class ZeroInflated(Compound):
         return self.family.units(params)
 
     def _inherited(self, ending: Limit | Obstacle) -> Limit | Obstacle:
+        def others(rows: Rows) -> Rows:
+            return rows if self.discrete else _nonzero(rows)
+
         def of_others(region: Region) -> Region:
-            return region if self.discrete else lambda params, rows: region(params, _nonzero(rows))
+            return lambda params, rows: region(params, others(rows))
 
         if isinstance(ending, Obstacle):
-            return ending._replace(region=of_others(ending.region))
+            needs = ending.needs
+            return ending._replace(
+                region=of_others(ending.region), needs=lambda rows: needs(others(rows))
+            )
         return ending._replace(
             family=ZeroInflated(ending.family),
             keeps={**ending.keeps, "zero_prob": "zero_prob"},

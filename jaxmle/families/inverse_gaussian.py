@@ -10,7 +10,7 @@ from jaxmle.data.rows import Rows
 from jaxmle.families.family import MeanLogProb
 from jaxmle.families.shared import Positive
 from jaxmle.model import Params
-from jaxmle.special import LOG_2PI, Pair, both_tails, log_falling_integral, log_ratio, reciprocal
+from jaxmle.special import LOG_2PI, Pair, both_tails, log_falling_integral, log_ratio
 from jaxmle.special.forward import forward_in_turn
 
 
@@ -61,7 +61,7 @@ class InverseGaussian(Positive):
 
 
 def _misfit(mean: Array, x: Array) -> Array:
-    return ((x - mean) * reciprocal(mean)) ** 2 / x
+    return ((x - mean) / mean) ** 2 / x
 
 
 def _log_integral(values: list[Array], lower: Array) -> Array:

@@ -157,6 +157,11 @@ def positive_median(rows: Rows) -> Array:
     return jnp.where(jnp.max(rows.x) > 0, median, 0.0)
 
 
+def anywhere(params: Params, rows: Rows) -> Array:
+    """The region of an obstacle that the data alone decide."""
+    return jnp.array(True)
+
+
 def spike(centre: Region, what: str) -> Obstacle:
     """The density has narrowed onto one value, with all others far out in its power tail."""
 

@@ -9,7 +9,6 @@ import functools
 from collections.abc import Callable, Mapping
 from typing import Any
 
-import jax
 import jax.numpy as jnp
 from jax import Array, lax
 from jax.typing import ArrayLike
@@ -25,8 +24,8 @@ def standard_mean(
     function: Callable[[Params, Array], Array],
     shapes: Mapping[str, Array],
     rows: Rows,
-    loc: ArrayLike,
-    scale: Array,
+    loc: ArrayLike = 0.0,
+    scale: ArrayLike = 1.0,
 ) -> Array:
     """The mean of `function(shapes, (x - loc) / scale)`. It has no derivative in the rows."""
 
@@ -34,7 +33,7 @@ def standard_mean(
         return function(dict(zip(shapes, values[1:], strict=True)), values[0])
 
     # z is always the present z, stretched and then shifted.
-    here = lax.stop_gradient((jnp.asarray(loc, float), scale))
+    here = lax.stop_gradient((jnp.asarray(loc, float), jnp.asarray(scale, float)))
     values = [(here[0] - loc) / scale, here[1] / scale, *shapes.values()]
     return with_partials(functools.partial(_means, of_values), values, (rows, *here))
 
@@ -46,11 +45,9 @@ def _means(function: Any, entries: tuple[Entry, ...], values: list[Array], rest:
     def terms(x: Array) -> dict[Entry, Array]:
         z = (x - loc) * (1 / scale)
         found = row_partials(function, tuple(sorted({*in_z.values()})), [z, *values[2:]])
-        products = {
+        return {
             entry: functools.reduce(jnp.multiply, [z] * entry.count(_STRETCH), found[in_z[entry]])
             for entry in entries
         }
-        # On a CPU, a formula that XLA merges into its sum runs slower. Elsewhere it runs faster.
-        return lax.optimization_barrier(products) if jax.default_backend() == "cpu" else products
 
     return rows.means(terms)

@@ -7,6 +7,7 @@ from jax import Array
 
 from jaxmle.constraints import real
 from jaxmle.data.rows import Rows
+from jaxmle.families.family import MeanLogProb
 from jaxmle.families.shared import Regular
 from jaxmle.model import Params
 from jaxmle.special import Pair, both_tails, log_ratio
@@ -39,6 +40,10 @@ class Uniform(Regular):
 
     def edges(self, x: Any) -> Mapping[str, tuple[Any, Any]]:
         return {"low": (-jnp.inf, x), "high": (x, jnp.inf)}
+
+    def reduce(self, rows: Rows, fixed: Params) -> MeanLogProb:
+        least, most = jnp.min(rows.x), jnp.max(rows.x)
+        return lambda params: (self.log_prob(params, least) + self.log_prob(params, most)) / 2
 
     def estimate(self, rows: Rows, known: Params) -> Params:
         return {"low": jnp.min(rows.x), "high": jnp.max(rows.x)}

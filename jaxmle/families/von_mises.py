@@ -11,7 +11,7 @@ from jaxmle.data.rows import Rows
 from jaxmle.data.rules import Rule
 from jaxmle.families.family import MeanLogProb, Obstacle
 from jaxmle.families.intervals import from_tails
-from jaxmle.families.shared import Regular
+from jaxmle.families.shared import Regular, anywhere
 from jaxmle.model import Params
 from jaxmle.special import (
     LOG_2PI,
@@ -20,6 +20,7 @@ from jaxmle.special import (
     log_bessel_i0e,
     log_falling_integral,
     magnitude,
+    sine,
 )
 from jaxmle.special.forward import forward, forward_in_turn
 from jaxmle.status import Status
@@ -28,8 +29,8 @@ MOST_TURNS = 4
 _NEARLY_PI = math.pi - 1e-11
 
 
-def _is_balanced(params: Params, rows: Rows) -> Array:
-    return jnp.hypot(rows.mean(jnp.sin(rows.x)), rows.mean(jnp.cos(rows.x))) < 1e-14
+def _is_balanced(rows: Rows) -> Array:
+    return jnp.hypot(*_resultant(rows)) < 1e-14
 
 
 class VonMises(Regular):
@@ -43,11 +44,12 @@ class VonMises(Regular):
     period = 2 * math.pi
     endings = (
         Obstacle(
-            _is_balanced,
+            anywhere,
             "The angles balance exactly, so the best concentration is 0 and every direction fits "
             "equally well.",
             {"loc": np.inf},
             Status.NOT_IDENTIFIED,
+            needs=_is_balanced,
         ),
     )
 
@@ -92,7 +94,7 @@ class VonMises(Regular):
 
     def reduce(self, rows: Rows, fixed: Params) -> MeanLogProb:
         centre = _direction(rows)
-        spread, rounding = rows.mean(_versine(rows.x - centre)), rows.mean(jnp.sin(rows.x - centre))
+        rounding, spread = _about(rows, centre)
 
         def mean_log_prob(params: Params) -> Array:
             turn = params["loc"] - centre
@@ -104,7 +106,7 @@ class VonMises(Regular):
     def estimate(self, rows: Rows, known: Params) -> Params:
         weighted = rows.reweighted(known.get("concentration", jnp.ones(())))
         loc = known.get("loc", _wrapped(_direction(weighted)))
-        spread = rows.mean(_versine(rows.x - known.get("loc", _direction(rows))))
+        spread = _about(rows, _wrapped(loc) if "loc" in known else _direction(rows))[1]
         length = jnp.maximum(1 - spread, 0)  # of the mean of the unit vectors
         return {"loc": loc, "concentration": length * (2 - length**2) / (spread * (1 + length))}
 
@@ -141,8 +143,19 @@ def _wrapped(angle: Array) -> Array:
 
 def _direction(rows: Rows) -> Array:
     """The mean direction: exact for constant data."""
-    turns = rows.x - rows.x[0]
-    return rows.x[0] + jnp.arctan2(rows.mean(jnp.sin(turns)), rows.mean(jnp.cos(turns)))
+    return rows.x[0] + jnp.arctan2(*_resultant(rows))
+
+
+def _resultant(rows: Rows) -> Pair:
+    """The mean sine and cosine of the turns from the first angle."""
+    across, spread = _about(rows, rows.x[0])
+    return across, 1 - spread
+
+
+def _about(rows: Rows, centre: Array) -> Pair:
+    """The mean sine and versine of the turns from `centre`."""
+    turns = rows.x - centre
+    return rows.mean(sine(turns)), 2 * rows.mean(sine(turns / 2) ** 2)
 
 
 von_mises = VonMises()

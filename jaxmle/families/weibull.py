@@ -1,9 +1,7 @@
-import functools
 import math
 from collections.abc import Mapping
 from typing import Any
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
@@ -13,6 +11,7 @@ from jaxmle.data.rows import Rows
 from jaxmle.families.family import MeanLogProb
 from jaxmle.families.gumbel import VARIANCE, tamed
 from jaxmle.families.shared import PowerScale
+from jaxmle.families.standard import standard_mean
 from jaxmle.model import Params
 from jaxmle.special import Pair, hazard_tails, log_ratio
 
@@ -61,7 +60,7 @@ class Weibull(PowerScale):
             return {"shape": tamed(shape, jnp.max(gaps), rows)}
         if "shape" in known:
             shape = rows.mean(known["shape"])
-            return {"scale": top * _tilted_moment(0, shape, logs) ** (1 / shape)}
+            return {"scale": top * _mean_power(shape, logs) ** (1 / shape)}
         shape = tamed(math.sqrt(VARIANCE) / logs.deviation(mean_log), -mean_log, rows)
         shape, log_moment = _corrected(shape, logs, mean_log)
         return {"shape": shape, "scale": top * jnp.exp(log_moment / shape)}
@@ -69,21 +68,12 @@ class Weibull(PowerScale):
 
 def _mean_hazard(params: Params, top: Array, logs: Rows) -> Array:
     shape = params["shape"]
-    return _tilted_moment(0, shape, logs) * jnp.exp(shape * log_ratio(top, params["scale"]))
+    return _mean_power(shape, logs) * jnp.exp(shape * log_ratio(top, params["scale"]))
 
 
-@functools.partial(jax.custom_jvp, nondiff_argnums=[0])
-def _tilted_moment(power: int, shape: Array, logs: Rows) -> Array:
-    """The mean of l^power exp(shape l). Each is the last one's derivative in the shape.
-
-    Saying so brings the value, gradient and Hessian down to three sums over the rows.
-    """
-    return logs.means(lambda log: jnp.exp(shape * log) * log**power)
-
-
-@_tilted_moment.defjvp
-def _(power: int, primals: Any, tangents: Any) -> tuple[Array, Array]:
-    return _tilted_moment(power, *primals), _tilted_moment(power + 1, *primals) * tangents[0]
+def _mean_power(shape: Array, logs: Rows) -> Array:
+    """The mean of (x / top)^shape. With its two derivatives, it takes three sums over the rows."""
+    return standard_mean(lambda params, log: jnp.exp(params["shape"] * log), {"shape": shape}, logs)
 
 
 def _corrected(shape: Array, logs: Rows, mean_log: Array) -> tuple[Array, Array]:
@@ -92,7 +82,7 @@ def _corrected(shape: Array, logs: Rows, mean_log: Array) -> tuple[Array, Array]
     With cumulants k1, k2, k3 of the tilted logs, the best shape has k1 - 1 / shape = mean_log.
     Halley's correction towards it takes one pass over the rows, and saves the optimiser two.
     """
-    m0, m1, m2, m3 = (_tilted_moment(power, shape, logs) for power in range(4))
+    m0, m1, m2, m3 = logs.means(lambda log: [jnp.exp(shape * log) * log**n for n in range(4)])
     k1 = m1 / m0
     k2 = m2 / m0 - k1 * k1
     k3 = m3 / m0 - k1 * (k1 * k1 + 3 * k2)

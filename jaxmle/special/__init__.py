@@ -16,6 +16,7 @@ from jaxmle.special.elementary import (
     magnitude,
     polynomial,
     reciprocal,
+    sine,
     softplus,
 )
 from jaxmle.special.gamma import (
@@ -25,6 +26,7 @@ from jaxmle.special.gamma import (
     log_gamma_peak,
     log_gamma_peak_rise,
     log_gamma_ratio,
+    log_mass_at_mean,
     log_poisson,
 )
 from jaxmle.special.incomplete import beta_tails, gamma_tails, log_falling_integral
@@ -50,11 +52,13 @@ __all__ = [
     "log_gamma_peak",
     "log_gamma_peak_rise",
     "log_gamma_ratio",
+    "log_mass_at_mean",
     "log_ndtr",
     "log_poisson",
     "log_ratio",
     "magnitude",
     "polynomial",
     "reciprocal",
+    "sine",
     "softplus",
 ]

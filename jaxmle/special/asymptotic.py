@@ -2,10 +2,11 @@
 
 import math
 
+import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxmle.special.elementary import LOG_2PI, log1p, log_ratio, magnitude, polynomial
+from jaxmle.special.elementary import LOG_2PI, log1p, log_ratio, magnitude, polynomial, reciprocal
 
 
 def _odd_factorial(k: int) -> int:
@@ -17,14 +18,30 @@ _BESSEL_SMALL = tuple(1 / math.factorial(k) ** 2 for k in range(1, 38))
 _BESSEL_LARGE = tuple(_odd_factorial(k) ** 2 / (8**k * math.factorial(k)) for k in range(28))
 
 
+@jax.custom_jvp
 def log_ndtr(z: Array) -> Array:
     """The log of the standard normal cdf."""
+    far, tail, mills = _normal_tail(z)
+    lower = log_ratio(jnp.where(far, mills, tail), 1.0) - jnp.where(far, (z * z + LOG_2PI) / 2, 0.0)
+    return jnp.where(z < 0, lower, log1p(-tail))
+
+
+def _density_over_cdf(z: Array) -> Array:
+    far, tail, mills = _normal_tail(z)
+    density = jnp.exp(-(jnp.clip(z, -11, 40) ** 2) / 2) * (1 / math.sqrt(2 * math.pi))
+    cdf = jnp.where(z < 0, tail, 1 - tail)
+    return jnp.where(far, 1.0, density) * reciprocal(jnp.where(far, mills, cdf))
+
+
+log_ndtr.defjvps(lambda dz, _, z: dz * _density_over_cdf(z))
+
+
+def _normal_tail(z: Array) -> tuple[Array, Array, Array]:
+    """Whether z is far below 0; if not, the tail beyond it; if so, that tail over the density."""
     far = z < -10
-    near, out = jnp.where(far, 0.0, z), jnp.where(far, -z, 10.0)
+    near, inverse = jnp.where(far, 0.0, z), reciprocal(jnp.where(far, -z, 10.0))
     tail = lax.erfc(magnitude(near) / math.sqrt(2)) / 2
-    mills = log_ratio(polynomial(_MILLS, (1 / out) ** 2), out)
-    middle = jnp.where(near < 0, log_ratio(jnp.where(near < 0, tail, 1.0), 1.0), log1p(-tail))
-    return jnp.where(far, mills - (out * out + LOG_2PI) / 2, middle)
+    return far, tail, inverse * polynomial(_MILLS, inverse * inverse)
 
 
 def log_bessel_i0e(x: Array) -> Array:

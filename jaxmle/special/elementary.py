@@ -2,6 +2,7 @@
 
 import functools
 import math
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -13,8 +14,11 @@ Pair = tuple[Array, Array]
 LOG_2PI = math.log(2 * math.pi)
 
 _ATANH = tuple(2 / odd for odd in range(3, 23, 2))
-_LOG_SLOPE = tuple((-1) ** n * n / (n + 1) for n in range(1, 18))
+_LOG_OVER = tuple((-1) ** n / (n + 1) for n in range(18))
 _EXP = tuple(1 / math.factorial(n) for n in range(2, 18))
+_SINE = tuple((-1) ** n / math.factorial(2 * n + 1) for n in range(11))
+# Parts of π. The first two are so short that their small multiples are exact.
+_PI = (3.140625, math.pi - 3.140625, math.sin(math.pi))
 
 
 @functools.partial(jax.custom_jvp, nondiff_argnums=[0])
@@ -29,8 +33,14 @@ def polynomial(coefficients: tuple[float, ...], x: Array) -> Array:
 @polynomial.defjvp
 def _(coefficients: tuple[float, ...], primals: tuple[Array], tangents: tuple[Array]) -> Pair:
     # Far less to compile than the derivative of each of Horner's steps.
-    slope = tuple(n * coefficient for n, coefficient in enumerate(coefficients))[1:] or (0.0,)
-    return polynomial(coefficients, *primals), polynomial(slope, *primals) * tangents[0]
+    slope = polynomial(_differentiated(coefficients, 1), *primals)
+    return polynomial(coefficients, *primals), slope * tangents[0]
+
+
+def _differentiated(coefficients: tuple[float, ...], order: int) -> tuple[float, ...]:
+    return tuple(math.perm(n, order) * term for n, term in enumerate(coefficients))[order:] or (
+        0.0,
+    )
 
 
 def _atanh_series(
@@ -99,33 +109,53 @@ def excess_deviance(excess: Array, ratio: Array) -> Array:
     """`deviance` from a ratio and its excess over 1, each of which may hold more digits."""
     near = jnp.abs(excess) < 0.2
     small = jnp.where(near, excess, 0.0)
-    s = small / (2 + small)
+    s = small * reciprocal(2 + small)
     series = s * (small - s * s * polynomial(_ATANH, s * s))
     return jnp.where(near, series, excess - log_ratio(jnp.where(near, 1.0, ratio), 1.0))
 
 
-@jax.custom_jvp
 def log1p_over(x: Array) -> Array:
     """log(1 + x) / x, smooth through 0."""
-    return jnp.where(jnp.abs(x) < 1e-20, 1.0, log1p(x) / x)
-
-
-@log1p_over.defjvp
-def _(primals: tuple[Array], tangents: tuple[Array]) -> Pair:
-    [x], near = primals, jnp.abs(primals[0]) < 0.1
-    small, large = jnp.where(near, x, 0.0), jnp.where(near, 1.0, x)
-    value = log1p_over(x)
-    slope = jnp.where(
-        near, polynomial(_LOG_SLOPE, small), (reciprocal(1 + large) - value) * reciprocal(large)
-    )
-    return value, slope * tangents[0]
+    return _log1p_over(0, x)
 
 
 def expm1_over(x: Array) -> Array:
     """(exp(x) - 1) / x, smooth through 0."""
-    near = jnp.abs(x) < 0.5
-    small, large = jnp.where(near, x, 0.0), jnp.where(near, 1.0, x)
-    return jnp.where(near, 1 + small * polynomial(_EXP, small), (jnp.exp(large) - 1) / large)
+    return _expm1_over(0, x)
+
+
+# The derivatives of a quotient q = f / x follow from f⁽ⁿ⁾ = x q⁽ⁿ⁾ + n q⁽ⁿ⁻¹⁾, or near 0, a series.
+@functools.partial(jax.custom_jvp, nondiff_argnums=[0])
+def _log1p_over(order: int, x: Array) -> Array:
+    if not order:
+        return jnp.where(jnp.abs(x) < 1e-20, 1.0, log1p(x) / x)
+    top = -math.factorial(order - 1) * (-1 / (1 + x)) ** order - order * _log1p_over(order - 1, x)
+    series = polynomial(_differentiated(_LOG_OVER, order), x)
+    return jnp.where(jnp.abs(x) < 0.1, series, top * (1 / x))
+
+
+@functools.partial(jax.custom_jvp, nondiff_argnums=[0])
+def _expm1_over(order: int, x: Array) -> Array:
+    top = jnp.exp(x) - (order * _expm1_over(order - 1, x) if order else 1)
+    series = polynomial(_differentiated((1.0, *_EXP), order), x)
+    return jnp.where(jnp.abs(x) < 0.5, series, top * (1 / x))
+
+
+def _by_next_order(quotient: Any, order: int, primals: Any, tangents: Any) -> Pair:
+    return quotient(order, *primals), quotient(order + 1, *primals) * tangents[0]
+
+
+_log1p_over.defjvp(functools.partial(_by_next_order, _log1p_over))
+_expm1_over.defjvp(functools.partial(_by_next_order, _expm1_over))
+
+
+def sine(angle: Array) -> Array:
+    """For angles within a few turns of 0, in a form that vectorises, as XLA's CPU sine does not."""
+    half_turns = jnp.round(angle * (1 / math.pi))
+    for part in _PI:
+        angle -= half_turns * part
+    sign = 1 - 4 * jnp.abs(half_turns / 2 - jnp.round(half_turns / 2))
+    return sign * angle * polynomial(_SINE, angle * angle)
 
 
 def exp_remainder(x: Array) -> Array:

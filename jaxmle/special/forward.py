@@ -6,7 +6,7 @@ few parameters it costs no more.
 """
 
 import functools
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 import jax
@@ -47,8 +47,24 @@ def forward_in_turn(function: Callable[..., Array], values: Iterable[Any], *rest
 def row_partials(
     function: Callable[[list[Array]], Array], entries: tuple[Entry, ...], values: list[Array]
 ) -> dict[Entry, Array]:
-    """Those partial derivatives of an elementwise `function(values)`."""
-    return _by_offsets(_together, function, entries, values, ())
+    """Those partial derivatives of an elementwise `function(values)`, for a short formula.
+
+    Each is traced by itself, so that no row pays for a term whose factor is zero.
+    """
+
+    def chain(entry: Entry, values: list[Array]) -> list[Array]:
+        if not entry:
+            return [function(values)]
+        i = entry[-1]
+        lower, slopes = jax.jvp(
+            lambda value: chain(entry[:-1], [*values[:i], value, *values[i + 1 :]]),
+            [values[i]],
+            [jnp.ones_like(values[i])],
+        )
+        return [*lower, slopes[-1]]
+
+    chains = {end: chain(end, values) for end in _longest(entries)}
+    return {end[:n]: found for end in chains for n, found in enumerate(chains[end])}
 
 
 def with_partials(evaluate: Any, values: Iterable[Any], rest: Any) -> Array:
@@ -117,7 +133,12 @@ def _in_turn(function: Any, count: int, entries: list[Entry]) -> dict[Entry, Arr
         return [*lower, slopes[-1]]
 
     order = max(map(len, entries))
-    ends = [e for e in entries if not any(e == other[: len(e)] != other for other in entries)]
+    ends = _longest(entries)
     axes = np.eye(count)[np.array([end + end[-1:] * (order - len(end)) for end in ends])]
     chains = lax.map(lambda axes: chain(axes, jnp.zeros(count)), axes)
     return {end[:n]: chains[n][i] for i, end in enumerate(ends) for n in range(len(end) + 1)}
+
+
+def _longest(entries: Sequence[Entry]) -> list[Entry]:
+    """Those that are not met on the way to another."""
+    return [e for e in entries if not any(e == other[: len(e)] != other for other in entries)]

@@ -1,10 +1,20 @@
 """Gamma functions, with the large terms that would cancel taken out."""
 
+import math
+
 import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
-from jaxmle.special.elementary import LOG_2PI, deviance, excess_deviance, log_ratio, polynomial
+from jaxmle.special.elementary import (
+    LOG_2PI,
+    deviance,
+    excess_deviance,
+    log1p,
+    log_ratio,
+    polynomial,
+    reciprocal,
+)
 
 # B(2k) / (2k (2k - 1)), the coefficients of Stirling's series. From 8 up, they give 15 digits.
 _STIRLING = (
@@ -21,7 +31,7 @@ _STIRLING_FROM = 8
 
 
 def _stirling_series(large: Array, skip: int = 0) -> Array:
-    inverse = 1 / large
+    inverse = reciprocal(large)
     return inverse ** (1 + 2 * skip) * polynomial(_STIRLING[skip:], inverse * inverse)
 
 
@@ -44,7 +54,7 @@ def log_gamma_peak(a: ArrayLike) -> Array:
 
 def log_gamma_peak_rise(a: Array, step: Array) -> Array:
     """log_gamma_peak(a + step) - log_gamma_peak(a)."""
-    return jnp.log1p(step / a) / 2 - stirling_error(a + step) + stirling_error(a)
+    return log1p(step * reciprocal(a)) / 2 - stirling_error(a + step) + stirling_error(a)
 
 
 def log_gamma_ratio(a: ArrayLike, step: ArrayLike) -> Array:
@@ -70,6 +80,14 @@ def log_poisson(count: ArrayLike, rate: ArrayLike) -> Array:
     k = jnp.where(some, count, 1.0)
     mass = log_gamma_peak(k) - log_ratio(k, 1.0) - k * deviance(jnp.where(some, rate, 1.0), k)
     return jnp.where(some, mass, jnp.negative(rate))
+
+
+def log_mass_at_mean(count: Array) -> Array:
+    """`log_poisson(count, count)` for whole numbers, in a third of the logs."""
+    mass = -(log_ratio(count, 1.0) + LOG_2PI) / 2 - _stirling_series(count)
+    for k in range(_STIRLING_FROM):
+        mass = jnp.where(count == k, math.log(k**k / math.factorial(k) / math.exp(k)), mass)
+    return mass
 
 
 def log_binomial(successes: Array, failures: Array, p: Array, q: Array) -> Array:
