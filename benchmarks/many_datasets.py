@@ -17,12 +17,8 @@ HEAT_DATASETS = 300  # of the two JAX peers, one that is far behind on this many
 SCIPY_DATASETS = 10  # scipy's time is scaled up from this many
 
 
-def searched(seed, scale, names=SEARCHED):
-    for name in names:
-        yield from _searched(name, *draw(name, (DATASETS, round(SIZE * scale)), seed))
-
-
-def _searched(name, x, fixed):
+def searched(name, seed, scale):
+    x, fixed = draw(name, (DATASETS, round(SIZE * scale)), seed)
     mapped = jax.jit(jax.vmap(lambda x: jm.fit(name, x, fixed=fixed)))
     ours = {
         "fit_many": lambda x: jm.fit_many(name, x, fixed=fixed),
@@ -47,16 +43,12 @@ def _searched(name, x, fixed):
         yield row(f"{way}, {name}", found[way], results, target, wrong)
 
 
-def closed(seed, scale, names=FORMULAS):
-    for name in names:
-        yield _closed(name, *draw(name, (DATASETS, round(SIZE * scale)), seed))
-
-
-def _closed(name, x, fixed):
+def closed(name, seed, scale):
+    x, fixed = draw(name, (DATASETS, round(SIZE * scale)), seed)
     ours = {"ours": lambda x: jm.fit_many(name, x, fixed=fixed)}
     results = race(ours, {"NumPy formula": lambda x: FORMULAS[name](x, **fixed)}, x)
     found = results.pop("ours")
     checked(name, found.answer, {}, x)
     for key, expected in zip(found.answer.free, results["NumPy formula"].answer, strict=True):
         np.testing.assert_allclose(found.answer.params[key], expected, 1e-9, 1e-12)
-    return row(f"fit_many, {name}", found, results, 1)
+    yield row(f"fit_many, {name}", found, results, 1)

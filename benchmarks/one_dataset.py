@@ -18,21 +18,19 @@ LARGE = {"gamma": 1, "normal": 1, "weibull": 2, "logistic": 2, "student_t": 2, "
 LEFT_BEHIND = 5  # a peer that takes this many times the fastest one's time skips the next size
 
 
-def small(seed, scale, names=SMALL):
-    for name in names:
-        x, _ = draw(name, round(100 * scale), seed)
-        yield _race(name, x, {"scipy": peers.in_scipy(name, {})}, SMALL[name])[0]
+def small(name, seed, scale):
+    x, _ = draw(name, round(100 * scale), seed)
+    yield _race(name, x, {"scipy": peers.in_scipy(name, {})}, SMALL[name])[0]
 
 
-def large(seed, scale, names=LARGE):
-    for name in names:
-        others = {"scipy": peers.in_scipy(name, {}), **peers.in_jax(name, {})}
-        others |= {"iminuit": minuit} if (minuit := peers.in_minuit(name)) else {}
-        for size in (10**6, 10**7):
-            x, _ = draw(name, round(size * scale), seed)
-            found, results = _race(name, x, others, LARGE[name])
-            yield found
-            others = {k: others[k] for k in results if results[k].warm < LEFT_BEHIND * found.theirs}
+def large(name, seed, scale):
+    others = {"scipy": peers.in_scipy(name, {}), **peers.in_jax(name, {})}
+    others |= {"iminuit": minuit} if (minuit := peers.in_minuit(name)) else {}
+    for size in (10**6, 10**7):
+        x, _ = draw(name, round(size * scale), seed)
+        found, results = _race(name, x, others, LARGE[name])
+        yield found
+        others = {k: others[k] for k in results if results[k].warm < LEFT_BEHIND * found.theirs}
 
 
 def _race(name, x, others, target):
@@ -42,7 +40,7 @@ def _race(name, x, others, target):
     return row(f"{len(x):,} rows, {name}", ours, results, target, wrong), results
 
 
-def regression(seed, scale):
+def regression(_, seed, scale):
     def log_prob(params, data):
         eta = data["X"] @ params["beta"]
         return data["y"] * eta - jax.nn.softplus(eta)
@@ -62,7 +60,7 @@ def regression(seed, scale):
     yield row(f"logistic regression, {len(X):,} by 20", ours, results, 2)
 
 
-def script(seed, scale):
+def script(_, seed, scale):
     data = f"import numpy; x = numpy.random.default_rng({seed}).weibull(2, {round(100 * scale)})"
 
     def running(code):
@@ -80,8 +78,8 @@ def script(seed, scale):
     yield row("a whole script", ours, results, 1 / 2.5)._replace(first_call=None)
 
 
-def comparison(seed, scale):
-    x, _ = draw("gamma", round(1000 * scale), seed)
+def comparison(source, seed, scale):
+    x, _ = draw(source, round(1000 * scale), seed)
     suited = [
         name
         for name, family in jm.families.BY_NAME.items()

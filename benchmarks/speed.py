@@ -9,37 +9,40 @@ A ratio is the peer's time over ours. Each part runs in a fresh process, so firs
 import argparse
 import sys
 
+import by_hand
 import jax
 import many_datasets
 import one_dataset
+from catalogue import CATALOGUE
 from timing import HEADING, afresh
 
 jax.config.update("jax_enable_x64", True)
 
+# Each part, and the families that it has a row for.
 PARTS = {
-    "searched": many_datasets.searched,
-    "closed": many_datasets.closed,
-    "small": one_dataset.small,
-    "large": one_dataset.large,
-    "regression": one_dataset.regression,
-    "script": one_dataset.script,
-    "compare": one_dataset.comparison,
+    "searched": (many_datasets.searched, many_datasets.SEARCHED),
+    "closed": (many_datasets.closed, by_hand.FORMULAS),
+    "small": (one_dataset.small, one_dataset.SMALL),
+    "large": (one_dataset.large, one_dataset.LARGE),
+    "regression": (one_dataset.regression, ["logistic"]),
+    "script": (one_dataset.script, ["weibull"]),
+    "compare": (one_dataset.comparison, ["gamma"]),
 }
 
 
 def measure(part, seed, scale, families):
-    run, rows = PARTS[part], []
-    names = [[n for n in run.__defaults__[0] if n in families]] if run.__defaults__ else []
-    for row in run(seed, scale, *(names if families else [])):
-        print(row, file=sys.stderr, flush=True)
-        rows.append(row)
+    (run, names), rows = PARTS[part], []
+    for name in names:
+        for row in run(name, seed, scale) if name in families else ():
+            print(row, file=sys.stderr, flush=True)
+            rows.append(row)
     return rows
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", default=list(PARTS), help=", ".join(PARTS))
-    parser.add_argument("--families", nargs="+", default=[])
+    parser.add_argument("--families", nargs="+", default=list(CATALOGUE))
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--scale", type=float, default=1)
     args = parser.parse_args()

@@ -19,7 +19,6 @@ from jaxmle.data.sample import WINDOW_ENDS, Sample
 from jaxmle.engine.custom import observations
 from jaxmle.engine.newton import newton
 from jaxmle.engine.task import (
-    NEWTON_STEPS,
     OTHER_STEPS,
     Plan,
     Task,
@@ -78,7 +77,7 @@ def read_request(
         raise TypeError("The optimizer must be an optax transformation, such as optax.adam(0.05).")
     plan = Plan.default(model, options.fixed, missing == "drop")
     if max_steps is None:
-        max_steps = NEWTON_STEPS if optimizer is None and not plan.hessian_free else OTHER_STEPS
+        max_steps = plan.default_steps if optimizer is None else OTHER_STEPS
     if not isinstance(max_steps, numbers.Integral) or max_steps < 0:
         raise ValueError(f"max_steps must be a whole number, 0 or more, not {max_steps!r}.")
     if trace and max_steps > MOST_TRACED_STEPS:

@@ -8,8 +8,10 @@ import jax
 import jax.numpy as jnp
 import mpmath
 import numpy as np
+import optax
 import pytest
 from scipy import stats
+from scipy.special import digamma
 
 import jaxmle as jm
 from jaxmle.families.standard import standard_mean
@@ -109,3 +111,56 @@ def test_calls_from_several_threads_do_not_mix():
 
     with ThreadPoolExecutor(6) as threads:
         assert list(threads.map(rates, range(60))) == [False] * 60
+
+
+def test_tallied_counts_solve_the_score_equations_of_every_row():
+    x = np.random.default_rng(0).negative_binomial(3, 0.4, (40, 300)).astype(float)
+
+    def assert_solves(fit, x):
+        mean, size = fit.params.values()
+        score = np.mean(digamma(x + size)) - digamma(size) - np.log1p(mean / size)
+        assert mean == pytest.approx(x.mean(), rel=1e-8)
+        assert abs(score) < 1e-8
+        assert fit.loglik == pytest.approx(stats.nbinom.logpmf(x, size, size / (size + mean)).sum())
+        assert fit.n_obs == x.size
+
+    assert_solves(jm.fit("negative_binomial", x.ravel()), x)
+    for fit, row in zip(jm.fit_many("negative_binomial", x), x, strict=True):
+        assert_solves(fit, row)
+
+
+@pytest.mark.parametrize(
+    ("value", "word"), [(0.5, "fractional"), (-1, "negative"), (11, "excessive")]
+)
+def test_a_tally_hides_no_bad_count(value, word):
+    x = np.random.default_rng(0).binomial(10, 0.3, (30, 300)).astype(float)
+    options = {"fixed": {"trials": 10}, "optimizer": jm.newton()}
+    assert jm.fit("binomial", x.ravel(), **options).params["p"] == pytest.approx(x.mean() / 10)
+    x[2, 1] = value
+    with pytest.raises(jm.DataError, match=f"{word} value in the data, at position 601"):
+        jm.fit("binomial", x.ravel(), **options)
+    assert list(np.flatnonzero(~jm.fit_many("binomial", x, **options).converged)) == [2]
+
+
+@pytest.mark.parametrize(
+    ("x", "word"), [([1, -2], "negative"), ([1, np.nan], "missing"), ([1e-320], "tiny")]
+)
+def test_bad_data_is_refused_without_compiling_and_alike_afterwards(x, word, compilations):
+    optimizer = optax.chain(jm.newton())  # which no other test has compiled
+    with pytest.raises(jm.DataError, match=word) as before:
+        jm.fit("exponential", x, optimizer=optimizer)
+    assert len(compilations) <= 1  # XLA's options are tried out once
+    jm.fit("exponential", [1, 2], optimizer=optimizer)
+    with pytest.raises(jm.DataError) as after:
+        jm.fit("exponential", x, optimizer=optimizer)
+    assert str(after.value) == str(before.value)
+
+
+@pytest.mark.parametrize("length", [32, 100, 2**14])
+def test_a_fit_keeps_its_own_copy_of_plain_values(length):
+    x = np.random.default_rng(0).normal(size=length)
+    scales = np.linspace(1, 2, length)
+    fit = jm.fit("normal", x, fixed={"scale": scales})
+    expected = np.sqrt(np.sum((x - fit.params["loc"]) ** 2 / scales**4)) / np.sum(scales**-2)
+    x[:], scales[:] = 0, 5
+    assert fit.sandwich().se["loc"] == pytest.approx(expected, rel=1e-9)

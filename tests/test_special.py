@@ -12,6 +12,8 @@ from scipy import stats
 
 from jaxmle import special
 from jaxmle.engine.compiled import Effort
+from jaxmle.special.elementary import sine
+from jaxmle.special.gamma import log_mass_at_mean
 
 RNG = np.random.default_rng(0)
 WIDE = 10 ** RNG.uniform(-12, 15, 40)
@@ -97,6 +99,21 @@ def log_ndtr(z):
 )
 def test_against_mpmath(function, exact, points, x64):
     assert_matches(function, exact, points, 1e-13)
+
+
+def test_the_sine_keeps_its_digits_beside_each_zero(x64):
+    zeros = np.pi * np.arange(-18, 19)
+    angles = np.r_[np.random.default_rng(0).uniform(-57, 57, 500), zeros + 1e-9, zeros / 2]
+    expected = [float(mp.sin(angle)) for angle in angles]
+    np.testing.assert_allclose(jax.jit(sine)(angles), expected, rtol=2e-15)
+
+
+def test_the_poisson_mass_at_its_own_mean(x64):
+    counts = [*range(12), 100, 10**9, 10**15]
+    with mp.workdps(50):
+        expected = [float(k * mp.log(k or 1) - k - mp.loggamma(k + 1)) for k in counts]
+    found = jax.jit(log_mass_at_mean)(np.array(counts, float))
+    np.testing.assert_allclose(found, expected, rtol=1e-14)
 
 
 def both(log_tail):

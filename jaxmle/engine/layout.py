@@ -124,10 +124,14 @@ class Layout(NamedTuple):
     def labels(self) -> list[str]:
         """A name for each element of `theta`."""
         return [
-            name + (f"[{', '.join(map(str, index))}]" if index else "")
+            element_label(name, index)
             for name, constraint in self.free.items()
             for index in np.ndindex(constraint.shape)
         ]
+
+
+def element_label(name: str, index: tuple[int, ...]) -> str:
+    return name + (str(list(index)) if index else "")
 
 
 def _joint(name: str, part: str) -> str:

@@ -53,6 +53,11 @@ class Plan(NamedTuple):
         return self
 
     @property
+    def default_steps(self) -> int:
+        """For the optimiser that `default` chooses."""
+        return OTHER_STEPS if self.hessian_free else NEWTON_STEPS
+
+    @property
     def extras(self) -> int:
         return self.model.extras if isinstance(self.model, Family) else 0
 
@@ -81,8 +86,7 @@ class Task(NamedTuple):
         return len(jax.tree.leaves(self.sample)[0])
 
     def by_default(self, plan: Plan) -> "Task":
-        steps = OTHER_STEPS if plan.hessian_free else NEWTON_STEPS
-        return self._replace(tol=np.float64(DEFAULT_TOL), max_steps=np.int64(steps))
+        return self._replace(tol=np.float64(DEFAULT_TOL), max_steps=np.int64(plan.default_steps))
 
     def map_datasets(self, function: Callable[..., Any], *others: "Task") -> "Task":
         """`jax.tree.map` over the arrays that differ between datasets: all but the two shared."""

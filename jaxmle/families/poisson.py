@@ -10,7 +10,8 @@ from jaxmle.data.rows import Rows
 from jaxmle.families.family import MeanLogProb
 from jaxmle.families.shared import Counts
 from jaxmle.model import Params
-from jaxmle.special import Pair, deviance, gamma_tails, log_mass_at_mean, log_poisson
+from jaxmle.special import Pair, deviance, gamma_tails, log_poisson
+from jaxmle.special.gamma import log_mass_at_mean
 
 # NumPy's sampler loses digits past this rate. There a skewed normal is right to 1 / rate.
 _LARGE_RATE = 1e9

@@ -20,8 +20,8 @@ from jaxmle.special import (
     log_bessel_i0e,
     log_falling_integral,
     magnitude,
-    sine,
 )
+from jaxmle.special.elementary import sine
 from jaxmle.special.forward import forward, forward_in_turn
 from jaxmle.status import Status
 

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from jaxmle.engine.layout import element_label
 from jaxmle.status import Status
 
 if TYPE_CHECKING:
@@ -39,7 +40,7 @@ def to_frame(fit: Fit) -> Any:
 
 def _flat(fit: Fit, values: dict[str, Any]) -> dict[str, Any]:
     return {
-        name + (str(list(index)) if index else ""): np.asarray(array)[..., *index][()]
+        element_label(name, index): np.asarray(array)[..., *index][()]
         for name, array in values.items()
         for index in np.ndindex(np.shape(array)[len(fit.shape) :])
     }

@@ -16,7 +16,6 @@ from jaxmle.special.elementary import (
     magnitude,
     polynomial,
     reciprocal,
-    sine,
     softplus,
 )
 from jaxmle.special.gamma import (
@@ -26,7 +25,6 @@ from jaxmle.special.gamma import (
     log_gamma_peak,
     log_gamma_peak_rise,
     log_gamma_ratio,
-    log_mass_at_mean,
     log_poisson,
 )
 from jaxmle.special.incomplete import beta_tails, gamma_tails, log_falling_integral
@@ -52,13 +50,11 @@ __all__ = [
     "log_gamma_peak",
     "log_gamma_peak_rise",
     "log_gamma_ratio",
-    "log_mass_at_mean",
     "log_ndtr",
     "log_poisson",
     "log_ratio",
     "magnitude",
     "polynomial",
     "reciprocal",
-    "sine",
     "softplus",
 ]
