@@ -65,7 +65,7 @@ class Rows(NamedTuple):
         terms = (weights * values).astype(float)
         if not _is_one_cpu():
             return jnp.sum(terms)
-        # XLA would merge a formula into a plain sum, where it runs up to six times slower.
+        # XLA would merge a formula into a plain sum, where it runs far slower.
         run = len(terms) if len(terms) % RUN_ROWS else RUN_ROWS
         return jnp.sum(terms.reshape(-1, run) @ jnp.ones(run))
 
