@@ -9,6 +9,7 @@ import numpy as np
 from jaxmle import families as built_in
 from jaxmle.data.sample import Sample
 from jaxmle.devices import map_on_cores
+from jaxmle.engine.compiled import MOST_COMPILING
 from jaxmle.errors import DataError, FitError, counted, require_known
 from jaxmle.families import Family
 from jaxmle.fitting import fit
@@ -120,7 +121,9 @@ def compare(
             return error
 
     suited = [model for model, reason in zip(models, misfit, strict=True) if not reason]
-    attempts = (map_on_cores if _suits_threads(data, models, options) else map)(attempt, suited)
+    attempts: Iterator[Any] = map(attempt, suited)
+    if _suits_threads(data, models, options):
+        attempts = map_on_cores(attempt, suited, MOST_COMPILING)
     fits, excluded, errors = {}, {}, []
     for label, reason in zip(_labels(models), misfit, strict=True):
         found = reason or next(attempts)

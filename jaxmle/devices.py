@@ -5,6 +5,7 @@ Every process makes the same call with the same data, and gets the whole result.
 
 import contextlib
 import contextvars
+import functools
 import os
 import zlib
 from collections.abc import Callable, Iterable, Iterator
@@ -18,13 +19,15 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from jaxmle.precision import is_transformed
 
 CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-_THREADS = ThreadPoolExecutor(CORES, "jaxmle")
+_threads = functools.cache(ThreadPoolExecutor)
 AXIS = "devices"
 SPLIT, WHOLE = PartitionSpec(AXIS), PartitionSpec()
 _MESH = contextvars.ContextVar[Mesh | None]("mesh", default=None)
 
 
-def map_on_cores(function: Callable[[Any], Any], items: Iterable[Any]) -> Iterator[Any]:
+def map_on_cores(
+    function: Callable[[Any], Any], items: Iterable[Any], most: int = CORES
+) -> Iterator[Any]:
     """`map`, by a thread for each core, on the caller's default device. Calls must not nest."""
     device = jax.default_device.value
 
@@ -32,7 +35,7 @@ def map_on_cores(function: Callable[[Any], Any], items: Iterable[Any]) -> Iterat
         with jax.default_device(device):
             return function(item)
 
-    return _THREADS.map(on_device, items)
+    return _threads(min(most, CORES), "jaxmle").map(on_device, items)
 
 
 @contextlib.contextmanager

@@ -63,10 +63,10 @@ class Rows(NamedTuple):
     def _sum(self, values: ArrayLike) -> Array:
         weights = jnp.ones(len(self.x)) if self.weights is None else self.weights
         terms = (weights * values).astype(float)
-        if not _is_one_cpu():
+        run = len(terms) if len(terms) % RUN_ROWS else RUN_ROWS
+        if run > 8 * RUN_ROWS or not _is_one_cpu():  # a long product would gather rounding
             return jnp.sum(terms)
         # XLA would merge a formula into a plain sum, where it runs far slower.
-        run = len(terms) if len(terms) % RUN_ROWS else RUN_ROWS
         return jnp.sum(terms.reshape(-1, run) @ jnp.ones(run))
 
     @property

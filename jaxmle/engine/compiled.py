@@ -22,6 +22,7 @@ SOLVERS_KEPT = 256
 # XLA maps memory for each kernel, thousands of times for a large program, and aborts the process
 # when Linux refuses: by default, at 65,530 mappings.
 MOST_MAPPINGS = 45_000
+MOST_COMPILING = 4  # at once, so that they fit in what is left
 
 
 class Effort(enum.Enum):

@@ -1,4 +1,4 @@
-"""A compiled function's results, fetched as one array. Each costs as much as a small fit's step."""
+"""A compiled function's results, fetched as one array, since each array has a fixed cost."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
