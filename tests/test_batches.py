@@ -119,6 +119,17 @@ def test_200_lengths_compile_at_most_10_times(compilations):
     assert 0 < len(compilations) <= 10
 
 
+def test_a_batch_of_many_lengths_shares_compilations(compilations):
+    rng, optimizer = np.random.default_rng(1), optax.chain(jm.newton())
+    datasets = [rng.exponential(size=n) for n in (600, 1500, 2000)]
+    jm.fit_many("exponential", datasets[::2], optimizer=optimizer)
+    assert len(compilations) == 1
+    compilations.clear()
+    fits = jm.fit_many("exponential", datasets[:2], optimizer=optimizer)
+    assert not compilations
+    np.testing.assert_allclose(fits.params["rate"], [1 / x.mean() for x in datasets[:2]], 1e-7)
+
+
 def test_equal_optimisers_share_a_compilation_and_unequal_ones_do_not(compilations):
     steps = [jm.fit("poisson", [1, 4], optimizer=optax.sgd(r)).steps for r in (0.31, 0.31, 0.07)]
     assert steps[0] == steps[1] < steps[2]

@@ -149,7 +149,7 @@ def test_bad_data_is_refused_without_compiling_and_alike_afterwards(x, word, com
     optimizer = optax.chain(jm.newton())  # which no other test has compiled
     with pytest.raises(jm.DataError, match=word) as before:
         jm.fit("exponential", x, optimizer=optimizer)
-    assert len(compilations) <= 1  # XLA's options are tried out once
+    assert not compilations
     jm.fit("exponential", [1, 2], optimizer=optimizer)
     with pytest.raises(jm.DataError) as after:
         jm.fit("exponential", x, optimizer=optimizer)

@@ -24,6 +24,13 @@ def padded_length(length: int) -> int:
     return round_up(length, 1 << (bits - (0 if bits <= 13 else 1 if bits <= 16 else 3)))
 
 
+def loose_length(length: int) -> int:
+    """For a batch of many lengths, whose first call compiles for each of them."""
+    if length > SMALL_JOB_VALUES:
+        return padded_length(length)
+    return 1 << (max(length - 1, 31).bit_length() | 1)
+
+
 def snug_length(length: int) -> int:
     """For a large batch, where padding costs more than another compilation would."""
     return round_up(length, 1 << max(length.bit_length() - 2, 0))
@@ -46,13 +53,13 @@ def in_parts(
     return task._replace(sample=replace(compact, merged=True) if compact.present else parts)
 
 
-def padded(sample: Sample) -> Sample:
+def padded(sample: Sample, lengths: Callable[[int], int] = padded_length) -> Sample:
     """Lengthened with rows of zero weight. Unless it has weights, the result is a copy.
 
     A custom model is never padded: its rows may depend on each other, as in a time series.
     """
     *batch, length = sample.data.shape
-    shape = (*batch, padded_length(length))
+    shape = (*batch, lengths(length))
     if sample.window is not None:
         low, high = (np.broadcast_to(end, sample.data.shape) for end in sample.window)
         sample = sample._replace(window=(low, high))

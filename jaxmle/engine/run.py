@@ -19,6 +19,7 @@ from jaxmle.engine.padding import (
     SMALL_JOB_VALUES,
     aligned,
     in_parts,
+    loose_length,
     padded,
     padded_length,
     round_up,
@@ -221,14 +222,14 @@ def _without_idle_steps(solution: Any) -> Any:
 
 def _shape(plan: Plan, task: Task) -> Any:
     if isinstance(plan.model, Family):
-        return padded_length(len(task.sample.data)), task.sample.upper is None, *task.sample.per_row
+        return loose_length(len(task.sample.data)), task.sample.upper is None, *task.sample.per_row
     leaves, structure = jax.tree.flatten(task)
     return structure, *((np.shape(leaf), np.result_type(leaf)) for leaf in leaves)
 
 
 def _stack(plan: Plan, tasks: list[Any]) -> Task:
     if isinstance(plan.model, Family):
-        tasks = [task._replace(sample=padded(task.sample)) for task in tasks]
+        tasks = [task._replace(sample=padded(task.sample, loose_length)) for task in tasks]
     return tasks[0].map_datasets(lambda *arrays: np.array(arrays), *tasks[1:])
 
 
