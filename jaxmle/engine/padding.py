@@ -16,19 +16,17 @@ from jaxmle.families.family import Family
 SMALL_JOB_VALUES = 2**13
 
 
-def padded_length(length: int) -> int:
+def padded_length(length: int, wide_up_to: int = 2**9) -> int:
     """The steps are wide where padding costs microseconds, and narrow where it would cost more."""
     bits = max(length - 1, 31).bit_length()
-    if bits <= 9:
+    if length <= wide_up_to:
         return 1 << (bits | 1)
     return round_up(length, 1 << (bits - (0 if bits <= 13 else 1 if bits <= 16 else 3)))
 
 
 def loose_length(length: int) -> int:
     """For a batch of many lengths, whose first call compiles for each of them."""
-    if length > SMALL_JOB_VALUES:
-        return padded_length(length)
-    return 1 << (max(length - 1, 31).bit_length() | 1)
+    return padded_length(length, SMALL_JOB_VALUES)
 
 
 def snug_length(length: int) -> int:
